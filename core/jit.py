@@ -1,0 +1,140 @@
+"""How kernels are compiled and cached.
+
+Kernels are serial, release the GIL and allocate nothing: with Numba's reference counting off, passing arrays
+between them is free. Callers provide all scratch space.
+"""
+
+import functools
+import hashlib
+import logging
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from filelock import FileLock
+from numba.core.caching import FunctionCache
+from numba.extending import overload, register_jitable
+
+from treekiln.core.aliases import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CACHE_LINE = 64
+_NATIVE_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+log = logging.getLogger("treekiln")
+
+# fastmath stays off: NaN means missing, and sums must not depend on the vector width.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+INLINE_OPTIONS = {**_OPTIONS, "forceinline": True}
+
+
+def helper(function: Function) -> Function:
+    """Make a function callable from kernels."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Make a function callable from kernels, and have it merged into the loops that call it."""
+    return cast(Function, register_jitable(**INLINE_OPTIONS)(function))
+
+
+def implements(generic: Callable[..., Any], tables: type) -> Callable[[Function], Function]:
+    """Have kernels run the decorated function when they call `generic` with a `tables` named tuple first.
+
+    Passing the function to the kernel instead would defeat the cache.
+    """
+
+    def register(function: Function) -> Function:
+        @functools.wraps(function)
+        def choose(first: Any, *_: Any) -> Any:
+            return function if first.instance_class is tables else None
+
+        overload(generic, strict=False, jit_options=INLINE_OPTIONS)(choose)
+        return function
+
+    return register
+
+
+def kernel(function: Function) -> Function:
+    """Make a function callable from Python as machine code, compiled on first use for its argument types."""
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    try:
+        dispatcher._cache = _StampedCache(function)
+    except RuntimeError:
+        _warn_once("No writable cache directory, so kernels compile on every start. Set NUMBA_CACHE_DIR.")
+    return cast(Function, dispatcher)
+
+
+def bind(compiled: Function, *examples: Any) -> Function:
+    """Return a kernel's entry point for arguments like `examples` (values or Numba types).
+
+    Calling it skips Numba's type dispatch, which costs microseconds for a tuple of arrays, and with it every
+    type check: the caller must keep to the examples' types.
+    """
+    signature = tuple(each if isinstance(each, numba.types.Type) else numba.typeof(each) for each in examples)
+    return cast(Function, cast(Any, compiled).compile(signature))
+
+
+def any_matrix(dtype: Any) -> Any:
+    """The Numba type of every matrix of this dtype, whatever its strides and writability."""
+    return numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True)
+
+
+def native_floats(matrix: Array) -> Array:
+    """The matrix itself if it is an `any_matrix` of float32 or float64, or else a float64 copy."""
+    return matrix if matrix.dtype in _NATIVE_FLOATS and matrix.flags.aligned else matrix.astype(np.float64)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Allocate from the start of a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    skip = -memory.ctypes.data % CACHE_LINE
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+class _StampedCache(FunctionCache):
+    """Numba's disk cache, made safe against edits to a callee's file, damage and concurrent writers."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        folder = Path(function.__code__.co_filename).parent
+        stamp = _source_stamp(function.__module__, folder)
+        cast(Any, self)._cache_file._source_stamp = (stamp, cast(Any, numba.config).BOUNDSCHECK)
+        self._lock = FileLock(Path(self.cache_path) / "kernels.lock")
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        with self._lock:
+            try:
+                loaded = super().load_overload(signature, target_context)
+            except Exception:  # A damaged entry can fail in any way; compiling afresh cures them all.
+                self.flush()
+                loaded = None
+        if loaded is None:
+            _warn_once("Compiling kernels for this CPU. This takes some seconds, once; they are cached afterwards.")
+        return loaded
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with self._lock:
+            super().save_overload(signature, compiled)
+
+
+def _source_stamp(module: str, folder: Path) -> bytes:
+    """Hash all the source that a kernel can call: its own top-level package, and core."""
+    package = folder if module.count(".") <= 2 else folder.parents[module.count(".") - 3]
+    return _hash_folder(package) + _hash_folder(Path(__file__).parent)
+
+
+@functools.cache
+def _hash_folder(folder: Path) -> bytes:
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(source for source in sources if b"numba" in source or b".jit " in source)).digest()
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)

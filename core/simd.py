@@ -1,0 +1,183 @@
+"""Raw pointers and explicit vectors for kernels.
+
+Vectors are generic LLVM vectors, which LLVM splits to fit the target: one source serves AVX-512, AVX2 and NEON.
+They support `+ - & | == >` lane by lane.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+from numba.extending import lower_builtin, models, overload, register_model, type_callable
+
+from treekiln.core.jit import INLINE_OPTIONS
+
+types: Any = numba.types
+Pointer = Any  # What `at` returns.
+Vector = Any
+INT32 = ir.IntType(32)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's decorator, typed as seen by callers, who do not pass the typing context."""
+    return cast(Callable[..., Any], numba_intrinsic(prefer_literal=True)(definition))
+
+
+def address(context: Any, builder: Any, memory_type: Any, memory: Any, index: Any) -> Any:
+    """Emit the address of a contiguous array's or a pointer's element."""
+    if isinstance(memory_type, types.Array):
+        memory = context.make_array(memory_type)(context, builder, memory).data
+    return builder.gep(memory, [index])
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call to an LLVM intrinsic or a C library function."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def at(memory: Any, index: Any) -> Pointer:
+    """Point at a contiguous array's element, counted flat, or further along from a pointer.
+
+    Indexing a pointer skips Numba's test for negative indices, which blocks vectorisation. With
+    NUMBA_BOUNDSCHECK=1 this is a checked array view instead.
+    """
+    raise NotImplementedError("only kernels can call this")
+
+
+@overload(at, strict=False, jit_options=INLINE_OPTIONS)
+def _at(memory: Any, index: Any) -> Any:
+    if isinstance(memory, types.Array) and memory.layout != "C":
+        return None
+    if cast(Any, numba.config).BOUNDSCHECK:
+        return lambda memory, index: memory.reshape(memory.size)[index:]
+    return lambda memory, index: _pointer(memory, index)
+
+
+@intrinsic
+def _pointer(_: Any, memory: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return address(context, builder, memory, *arguments)
+
+    return types.CPointer(memory.dtype)(memory, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, memory: Any, index: Any) -> Any:
+    """Start loading an element's cache line. Any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = builder.bitcast(address(context, builder, memory, *arguments), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), target, INT32(0), INT32(3), INT32(1))
+
+    return types.void(memory, types.intp), emit
+
+
+def _reinterpret(source: Any, target: Any) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return intrinsic(lambda _, value: (target(source), emit))
+
+
+float_as_bits = _reinterpret(types.float64, types.int64)
+bits_as_float = _reinterpret(types.int64, types.float64)
+
+
+class VectorType(numba.types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype} x {lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+@intrinsic
+def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
+    """Read a constant number of elements, starting at `index`."""
+    vector = VectorType(memory.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = address(context, builder, memory, *arguments[:2])
+        return builder.load(builder.bitcast(source, context.get_value_type(vector).as_pointer()), align=1)
+
+    return vector(memory, types.intp, lanes), emit
+
+
+@intrinsic
+def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = address(context, builder, memory, *arguments[:2])
+        builder.store(arguments[2], builder.bitcast(target, arguments[2].type.as_pointer()), align=1)
+
+    return (types.void(memory, types.intp, vector), emit) if vector.dtype == memory.dtype else None
+
+
+@intrinsic
+def repeat_bytes(_: Any, word: Any, lanes: Any) -> Any:
+    """Fill byte lanes with a uint32's four bytes. Unlike a byte, a word is broadcast by the load itself."""
+    vector = VectorType(types.uint8, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(_broadcast(builder, arguments[0], vector.lanes // 4), context.get_value_type(vector))
+
+    return vector(types.uint32, lanes), emit
+
+
+@intrinsic
+def count_below(_: Any, memory: Any, index: Any, lanes: Any, value: Any) -> Any:
+    """Count how many of a constant number of floats, starting at `index`, are less than `value`."""
+    width = lanes.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floats, bits = ir.VectorType(arguments[3].type, width), ir.IntType(width)
+        source = builder.bitcast(address(context, builder, memory, *arguments[:2]), floats.as_pointer())
+        below = builder.fcmp_ordered("<", builder.load(source, align=1), _broadcast(builder, arguments[3], width))
+        return builder.zext(builder.ctpop(builder.bitcast(below, bits)), ir.IntType(64))
+
+    return types.int64(memory, types.intp, lanes, memory.dtype), emit
+
+
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT32, lanes)(None))
+
+
+@intrinsic
+def where(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two vectors lane by lane, or between two scalars without a branch."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choice = builder.select(*arguments)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    value = types.unliteral(chosen)
+    return value(condition, value, value), emit
+
+
+def _define_operator(symbol: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    def result(left: Any, right: Any) -> Any:
+        if isinstance(left, VectorType) and left == right:
+            return VectorType(types.boolean, left.lanes) if compares else left
+        return None
+
+    type_callable(symbol)(lambda context: result)
+    lower_builtin(symbol, VectorType, VectorType)(lambda context, builder, _, arguments: emit(builder, *arguments))
+
+
+_define_operator(operator.add, lambda builder, left, right: builder.add(left, right))
+_define_operator(operator.sub, lambda builder, left, right: builder.sub(left, right))
+_define_operator(operator.and_, lambda builder, left, right: builder.and_(left, right))
+_define_operator(operator.or_, lambda builder, left, right: builder.or_(left, right))
+_define_operator(operator.eq, lambda builder, left, right: builder.icmp_unsigned("==", left, right), compares=True)
+_define_operator(operator.gt, lambda builder, left, right: builder.icmp_unsigned(">", left, right), compares=True)

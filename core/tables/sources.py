@@ -1,0 +1,126 @@
+"""Everything that users pass as `X`, brought to one of two forms: a numeric matrix or a `Table`."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from treekiln.core.errors import DataError, quote
+from treekiln.core.files import read_file
+from treekiln.core.schema import fold_name
+from treekiln.core.tables.csv_file import find_layout, read_csv
+from treekiln.core.tables.rows import check_row
+from treekiln.core.tables.table import Table
+
+Source = Any  # A `Table`, a numeric 2-D NumPy array, or a SciPy CSR matrix.
+
+_PARQUET, _ARROW_FILE, _ARROW_STREAM, _NPY = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"\x93NUMPY"
+_OTHER_FORMATS = {b"\x1f\x8b": "compressed with gzip", b"PK\x03\x04": "a spreadsheet or a zip archive"}
+
+
+def open_source(data: Any, expected: Sequence[str], training: bool = False) -> Source:
+    """`expected` are column names that help to find a CSV file's header. Bytes are a file's content."""
+    if isinstance(data, str | os.PathLike):
+        data = read_file(data)
+    if isinstance(data, bytes):
+        return _from_bytes(data, expected, training)
+    if isinstance(data, np.ndarray):
+        return _from_array(data)
+    if isinstance(data, list | tuple):
+        return _from_rows(data)
+    if hasattr(data, "tocsr") and data.ndim == 2:
+        return data.tocsr()
+    if hasattr(data, "iloc") and data.ndim == 2:  # pandas; labels 0, 1, 2... are what it makes up for an array
+        names = None if list(data.columns) == list(range(data.shape[1])) else list(map(str, data.columns))
+        return Table(names, [column for _, column in data.items()], len(data))
+    if hasattr(data, "get_columns"):  # Polars
+        return Table(list(data.columns), data.get_columns(), len(data))
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return Table(data.schema.names, data.columns, len(data))
+    raise DataError(
+        f"A {type(data).__name__} cannot be read as a table. Give a 2-D NumPy array, a pandas, Polars or Arrow table, "
+        "a SciPy sparse matrix, a list of rows or a file's path."
+    )
+
+
+def n_rows_of(source: Source) -> int:
+    return source.n_rows if isinstance(source, Table) else int(source.shape[0])
+
+
+def as_table(source: Source) -> Table:
+    if isinstance(source, Table):
+        return source
+    matrix = source if isinstance(source, np.ndarray) else source.toarray()
+    return Table(None, list(matrix.T), len(matrix))
+
+
+def header_of(head: bytes, expected: Sequence[str]) -> list[str] | None:
+    """A CSV file's column names, from its first bytes. None where they cannot be told from those."""
+    if head.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM, _NPY)):
+        return None
+    _refuse_other_formats(head)
+    return find_layout(head, expected).header
+
+
+def _from_bytes(data: bytes, expected: Sequence[str], training: bool) -> Source:
+    try:
+        if data.startswith(_NPY):
+            return _from_array(np.load(io.BytesIO(data), allow_pickle=False))
+        if data.startswith(_PARQUET) and b"\0" in data:  # A CSV's first column could be called PAR1.
+            import pyarrow.parquet as parquet  # Slow to import, and seldom needed.
+
+            return _from_arrow(parquet.ParquetFile(pa.BufferReader(data)).read())
+        if data.startswith((_ARROW_FILE + b"\0", _ARROW_STREAM)):
+            reader = pa.ipc.open_file if data.startswith(_ARROW_FILE) else pa.ipc.open_stream
+            return _from_arrow(reader(data).read_all())
+    except DataError:
+        raise
+    except Exception as error:  # These readers report damage with errors of many kinds.
+        raise DataError(f"The file is damaged or unsupported: {quote(str(error))}. Save it again.") from None
+    _refuse_other_formats(data)
+    return read_csv(data, expected, drop_empty_rows=training)
+
+
+def _refuse_other_formats(data: bytes) -> None:
+    for start, what in _OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise DataError(f"The file is {what}. Give it as plain CSV, Parquet or Arrow.")
+
+
+def _from_arrow(table: Any) -> Table:
+    table.validate(full=True)
+    names = [name for name in table.column_names if not name.startswith("__index_level_")]  # pandas' unnamed index
+    return Table(names, [table.column(name) for name in names], len(table))
+
+
+def _from_array(array: Any) -> Source:
+    if array.dtype.names and array.ndim == 1:
+        return Table(list(array.dtype.names), [array[name] for name in array.dtype.names], len(array))
+    if array.ndim != 2:
+        raise DataError(f"The array has shape {array.shape}. Give (rows, columns); for one row, use reshape(1, -1).")
+    if array.dtype.kind not in "fiub":
+        return Table(None, list(array.T), len(array))
+    return array.astype(np.float64).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+
+
+def _from_rows(rows: Sequence[Any]) -> Table:
+    """A key that a dict lacks is a missing value."""
+    named = bool(rows) and isinstance(rows[0], Mapping)
+    for index, row in enumerate(rows):
+        check_row(row, index)
+        if isinstance(row, Mapping) != named or (not named and len(row) != len(rows[0])):
+            raise DataError(f"Row {index} is not shaped like row 0. Give all dicts, or lists of one length.", row=index)
+    if not named:
+        return Table(None, [list(column) for column in zip(*rows, strict=True)], len(rows))
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    if len(keys) * len(rows) > 100 * sum(map(len, rows)) + 1_000_000:
+        raise DataError("The rows share almost no keys. Use the same keys, the column names, in every row.")
+    spellings: dict[str, Any] = {}
+    for key in keys:
+        other = spellings.setdefault(fold_name(str(key)), key)
+        if other != key and not any(key in row and other in row for row in rows):
+            raise DataError(f"Some rows have {quote(other)} and others {quote(key)}. Use one spelling.", str(key))
+    return Table(list(map(str, keys)), [[row.get(key) for row in rows] for key in keys], len(rows))

@@ -1,0 +1,125 @@
+"""A table of any origin, seen as columns that turn into Arrow arrays only when they are used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treekiln.core.aliases import Array
+from treekiln.core.cells import BadCell, category_text
+from treekiln.core.errors import DataError, quote
+
+
+class Cells(NamedTuple):
+    """One column."""
+
+    name: str
+    array: Any  # a pyarrow Array
+    untyped: bool = False  # Text whose type must be inferred, as in a CSV file.
+    declared_category: bool = False
+    semicolons: bool = False  # From a file separated by them, where a comma in a number is the decimal mark.
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.array.type in (pa.string(), pa.large_string()))
+
+    @property
+    def is_number(self) -> bool:
+        checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+        return any(check(self.array.type) for check in checks)
+
+    @property
+    def is_date(self) -> bool:
+        return bool(pa.types.is_timestamp(self.array.type) or pa.types.is_date(self.array.type))
+
+    def distinct(self) -> tuple[list[Any], Array]:
+        """The distinct values, None among them, and each row's position in that list."""
+        try:
+            encoded = pc.dictionary_encode(self.array, null_encoding="encode")
+            return encoded.dictionary.to_pylist(), encoded.indices.fill_null(0).to_numpy()
+        except (pa.ArrowException, OverflowError, ValueError):
+            raise unusable(self.name, str(self.array.type)) from None
+
+    def read_each(self, read: Callable[[Any], Any]) -> tuple[list[Any], Array]:
+        """Like `distinct`, with a cell reader applied once to each value."""
+        values, positions = self.distinct()
+        results = []
+        for index, value in enumerate(values):
+            try:
+                results.append(read(value))
+            except BadCell as problem:
+                raise problem.at(self.name, first_row(positions, index), value) from None
+        return results, positions
+
+
+def first_row(positions: Array, index: int) -> int:
+    return int(np.argmax(positions == index))
+
+
+def unusable(name: str, what: str) -> DataError:
+    return DataError(f"Column {quote(name)} holds {what} values. Convert it to numbers, text or dates.", name)
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str] | None  # None when the source names no columns
+    columns: Sequence[Any]  # Arrow arrays, NumPy arrays, pandas series or lists
+    n_rows: int
+    delimiter: str | None = None  # set for CSV, whose cells are all untyped text
+
+    def name_of(self, position: int) -> str:
+        return self.names[position] if self.names else generated_name(position)
+
+    def cells(self, position: int) -> Cells:
+        cells = cells_of(self.name_of(position), self.columns[position])
+        return cells._replace(untyped=True, semicolons=self.delimiter == ";") if self.delimiter else cells
+
+    def without(self, positions: set[int]) -> "Table":
+        kept = [position for position in range(len(self.columns)) if position not in positions]
+        return replace(self, names=list(map(self.name_of, kept)), columns=[self.columns[position] for position in kept])
+
+
+def generated_name(position: int) -> str:
+    return f"f{position}"
+
+
+def cells_of(name: str, values: Any) -> Cells:
+    untyped = False
+    try:
+        if hasattr(values, "to_arrow"):  # Polars
+            values = values.to_arrow()
+        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+            values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # Mixed types: read them as a CSV's would be.
+        array, untyped = _as_text(name, values), True
+    if declared_category := pa.types.is_dictionary(array.type):
+        array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
+        array = array.cast(array.type.value_type)
+    array = array.cast(_plain(array.type))
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return Cells(name, array, untyped, declared_category)
+
+
+def _plain(arrow_type: Any) -> Any:
+    """The type that Arrow's compute functions all accept."""
+    if arrow_type in (pa.string(), pa.string_view()):
+        return pa.large_string()
+    return pa.float32() if arrow_type == pa.float16() else arrow_type
+
+
+def _as_text(name: str, values: Any) -> Any:
+    texts = []
+    for row, value in enumerate(values):
+        try:
+            texts.append(category_text(value))
+        except BadCell:
+            raise BadCell("which is not a number, text or a date. Give one of those.").at(name, row, value) from None
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeError:
+        raise unusable(name, "invalid Unicode") from None
