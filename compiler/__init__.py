@@ -1,0 +1,1 @@
+"""Forest -> packed tables and the kernels that score rows with them."""
