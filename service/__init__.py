@@ -1,0 +1,1 @@
+"""The HTTP service: routes, the model store and training jobs."""

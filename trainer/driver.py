@@ -1,0 +1,95 @@
+"""Drive the grower's steps on the CPU, a whole tree per kernel call.
+
+Thread 0 leads: it advances the grower and posts each step's tasks. All threads then claim tasks through an atomic
+counter, which takes far less time than waking a thread. The leader never waits for a thread that has not arrived.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from treekiln.core.aliases import Array
+from treekiln.core.atomics import atomic_add, atomic_load, compare_and_swap, yield_cpu
+from treekiln.core.jit import aligned_zeros, bind, inlined, kernel
+from treekiln.core.threads import run_on_threads
+from treekiln.trainer.binning import BinnedTable
+from treekiln.trainer.grower import advance, run_task
+from treekiln.trainer.workspace import DONE, START, TreeRules, Workspace, allocate
+
+UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
+SPINS_BEFORE_YIELD = 2000
+MIN_VALUES_PER_THREAD = 50_000
+SUM_BITS = 50  # one fewer than `splits` converts exactly, to leave room for rounding
+
+
+class GrownTree(NamedTuple):
+    splits: Array  # SPLIT records
+    leaves: Array  # LEAF records
+    left_bins: list[Array]  # for each category split, its bins that go left, without the missing bin
+
+
+class TreeGrower:
+    """Grows trees on the gradients in `pairs`, and adds each tree's values to `raw_scores`."""
+
+    def __init__(
+        self, table: BinnedTable, pairs: Array, raw_scores: Array, rules: TreeRules, n_threads: int, batch_size: int = 1
+    ) -> None:
+        self._n_threads = max(1, min(n_threads, table.by_row.size // MIN_VALUES_PER_THREAD))
+        self._work = allocate(table, pairs, raw_scores, rules, self._n_threads, batch_size)
+        self._counters = aligned_zeros((OVER + 1,), np.int64)
+        self._drive = bind(_drive, self._work, self._counters, 0)
+        self._n_bins = np.diff(table.first_cell)
+
+    def grow(self, output: int, magnitudes: Array, order: Array, n_drawn: int, features: Array) -> GrownTree:
+        """`magnitudes` bounds the sums of |gradient| and hessian; `order` and `n_drawn` are as `draw_rows` gives."""
+        work, count_bits = self._work, n_drawn.bit_length()
+        tree = work.tree[0]
+        tree["gradient_unit"] = _unit(magnitudes[0], SUM_BITS)
+        tree["hessian_unit"] = _unit(magnitudes[1], min(SUM_BITS, 62 - count_bits))
+        tree["count_bits"], tree["n_drawn"], tree["n_features"] = count_bits, n_drawn, len(features)
+        tree["output"], tree["step"] = output, START
+        work.order[:], work.features[: len(features)], self._counters[OVER] = order, features, 0
+        run_on_threads(lambda thread: self._drive(work, self._counters, thread), self._n_threads)
+
+        splits = work.splits[: tree["n_leaves"] - 1].copy()
+        on_categories = splits[work.table.is_category[splits["feature"]]]
+        places = zip(on_categories["node"], self._n_bins[on_categories["feature"]], strict=True)
+        left_bins = [work.goes_left[node, : n_bins - 1].nonzero()[0] for node, n_bins in places]
+        return GrownTree(splits, work.leaves[: tree["n_leaves"]].copy(), left_bins)
+
+
+def _unit(total: float, bits: int) -> float:
+    """The smallest power of two in which `total` fits so many bits."""
+    return math.ldexp(1.0, math.frexp(total)[1] - bits)
+
+
+@kernel
+def _drive(work: Workspace, counters: Array, thread: int) -> None:
+    tree, spins = work.tree[0], 0
+    while not atomic_load(counters, OVER):
+        unclaimed = atomic_load(counters, UNCLAIMED)
+        if unclaimed > 0:
+            if compare_and_swap(counters, UNCLAIMED, unclaimed, unclaimed - 1):
+                run_task(work, tree.n_tasks - unclaimed, thread)
+                atomic_add(counters, UNFINISHED, -1)
+                spins = 0
+        elif thread == 0 and atomic_load(counters, UNFINISHED) == 0:
+            _post_next_step(work, counters)
+        else:
+            spins += 1
+            if spins > SPINS_BEFORE_YIELD:
+                yield_cpu()
+
+
+@inlined
+def _post_next_step(work: Workspace, counters: Array) -> None:
+    tree = work.tree[0]
+    advance(work)
+    if tree.step == DONE:
+        atomic_add(counters, OVER, 1)
+    elif tree.n_tasks == 1:  # Its data is in this core's cache.
+        run_task(work, 0, 0)
+    else:
+        atomic_add(counters, UNFINISHED, tree.n_tasks)
+        atomic_add(counters, UNCLAIMED, tree.n_tasks)

@@ -1,0 +1,92 @@
+"""Keep each node's rows together in `order`, in a stable order, and add leaf values to their scores."""
+
+import numpy as np
+
+from treekiln.core.jit import helper, inlined
+from treekiln.core.simd import Pointer, at
+from treekiln.trainer.workspace import MAX_SCORE_TASKS, Record, Workspace, new_task
+
+MIN_TASK_ROWS = 8192
+SCORE_BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits them.
+
+
+@helper
+def plan_routing(work: Workspace) -> None:
+    tree, total_rows = work.tree[0], 0
+    for index in work.batch[: tree.n_batch]:
+        total_rows += work.nodes[index].stop - work.nodes[index].start
+    task_rows = max(MIN_TASK_ROWS, -(-total_rows // tree.n_threads))
+    for index in work.batch[: tree.n_batch]:
+        node = work.nodes[index]
+        for start in range(node.start, node.stop, task_rows):
+            task = new_task(work)
+            task.node, task.start, task.stop = index, start, min(start + task_rows, node.stop)
+
+
+@helper
+def route(work: Workspace, task: Record) -> None:
+    """Copy a task's rows to `routed`: those that go left from its start, the others backwards from its end."""
+    bins, goes_left = at(work.table.by_feature[work.nodes[task.node].feature], 0), at(work.goes_left[task.node], 0)
+    rows, routed, n_rows = at(work.order, task.start), at(work.routed, task.start), task.stop - task.start
+    n_left = 0
+    for index in range(n_rows):
+        row = rows[index]
+        step = np.int64(goes_left[bins[row]])
+        routed[n_left] = routed[n_rows - 1 - index + n_left] = row
+        n_left += step
+    task.n_left = n_left
+
+
+@helper
+def plan_placing(work: Workspace) -> None:
+    """Reuse the routing tasks: tell each where its two sides belong, and the children which rows are theirs."""
+    tasks = work.tasks[: work.tree[0].n_tasks]
+    for task in tasks:
+        left = work.nodes[work.nodes[task.node].child]
+        task.left_to = left.stop
+        left.stop += task.n_left
+    for task in tasks:
+        node = work.nodes[task.node]
+        middle = work.nodes[node.child + 1].start = work.nodes[node.child].stop
+        task.right_to = middle + task.start - task.left_to
+
+
+@helper
+def place(work: Workspace, task: Record) -> None:
+    routed, n_rows, n_left = at(work.routed, task.start), task.stop - task.start, task.n_left
+    left, right = at(work.order, task.left_to), at(work.order, task.right_to)
+    for index in range(n_left):
+        left[index] = routed[index]
+    for index in range(n_rows - n_left):
+        right[index] = routed[n_rows - 1 - index]
+
+
+@helper
+def plan_scoring(work: Workspace) -> None:
+    n_rows = len(work.order)
+    task_rows = max(SCORE_BLOCK_ROWS, -(-n_rows // MAX_SCORE_TASKS))
+    for start in range(0, n_rows, task_rows):
+        task = new_task(work)
+        task.start, task.stop = start, start + task_rows
+
+
+@helper
+def score(work: Workspace, task: Record) -> None:
+    """Update the rows numbered from `task.start` to `task.stop`, wherever they stand in `order`."""
+    tree, order = work.tree[0], at(work.order, 0)
+    scores, last_row = at(work.raw_scores[tree.output], 0), task.stop - 1
+    for leaf in work.leaves[: tree.n_leaves]:
+        node, value = work.nodes[leaf.node], leaf.value
+        for start, stop in ((node.start, node.start + leaf.n_rows), (node.start + leaf.n_rows, node.stop)):
+            for index in range(_first_from(order, start, stop, task.start), stop):
+                if order[index] > last_row:
+                    break
+                scores[order[index]] += value
+
+
+@inlined
+def _first_from(ascending: Pointer, start: int, stop: int, row: int) -> int:
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if ascending[middle] < row else (start, middle)
+    return start

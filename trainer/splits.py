@@ -1,0 +1,148 @@
+"""Find the best split of each open node.
+
+The gain is `GL²/(HL + λ) + GR²/(HR + λ) - G²/(H + λ)`. A group's gain is the sum over those of its nodes that
+allow the split; the others stay whole.
+"""
+
+from typing import NamedTuple
+
+from treekiln.core.jit import helper, inlined
+from treekiln.core.links import ROUNDER, ROUNDER_BITS
+from treekiln.core.simd import at, bits_as_float, float_as_bits
+from treekiln.trainer.candidates import (
+    CATEGORY_SET,
+    LEFT_GRADIENTS,
+    LEFT_PACKED,
+    list_candidates,
+    mark_left,
+    sum_left,
+)
+from treekiln.trainer.histograms import finish_feature
+from treekiln.trainer.workspace import Record, Workspace, cells_of, count_in, hessian_in, new_task
+
+MIN_TASK_CELLS = 4000
+ROUNDING_ALLOWANCE = 1e-12  # A gain this small beside the parent's own score is noise.
+INDEX_BITS = 0x7FFF  # The lowest bits of a gain give way to its candidate's number.
+
+
+class _Parent(NamedTuple):
+    """What scoring a node's candidates needs, in registers."""
+
+    gradient: float
+    hessian: float
+    max_rows: int
+    min_rows: int
+    min_hessian: float
+    penalty: float
+    score_to_beat: float
+    count_bits: int
+    gradient_unit: float
+    hessian_unit: float
+
+
+@inlined
+def _parent(tree: Record, node: Record, kind: int) -> _Parent:
+    gradient, hessian = node.gradient * tree.gradient_unit, hessian_in(tree, node.packed)
+    score = gradient * gradient / (hessian + tree.reg_lambda)
+    return _Parent(
+        gradient,
+        hessian,
+        count_in(tree, node.packed) - tree.min_samples_leaf,
+        tree.min_samples_leaf,
+        max(tree.min_child_weight, tree.hessian_unit),
+        # A set chosen by its own gradients looks better than it is.
+        tree.reg_lambda + (tree.category_smoothing if kind == CATEGORY_SET else 0.0),
+        score * (1 + ROUNDING_ALLOWANCE) + tree.min_split_gain,
+        tree.count_bits,
+        tree.gradient_unit,
+        tree.hessian_unit,
+    )
+
+
+@inlined
+def _surplus(parent: _Parent, fixed_gradient: int, packed: int) -> float:
+    """A candidate's gain beyond `min_split_gain`, or 0 if it has none or is not allowed. No branches."""
+    n_rows = packed & (1 << parent.count_bits) - 1
+    # AVX2 has no conversion from int64, but sums stay below 2**51, where this one is exact.
+    left_gradient = (bits_as_float(fixed_gradient + ROUNDER_BITS) - ROUNDER) * parent.gradient_unit
+    left_hessian = (bits_as_float((packed >> parent.count_bits) + ROUNDER_BITS) - ROUNDER) * parent.hessian_unit
+    right_gradient, right_hessian = parent.gradient - left_gradient, parent.hessian - left_hessian
+    left, right = left_hessian + parent.penalty, right_hessian + parent.penalty
+    score = (left_gradient * left_gradient * right + right_gradient * right_gradient * left) / (left * right)
+    allowed = (n_rows >= parent.min_rows) & (n_rows <= parent.max_rows) & (score > parent.score_to_beat)
+    allowed &= (left_hessian >= parent.min_hessian) & (right_hessian >= parent.min_hessian)
+    return float(score - parent.score_to_beat) if allowed else 0.0
+
+
+@inlined
+def n_groups_of(tree: Record) -> int:
+    return int(min(tree.n_open, 1) if tree.oblivious else tree.n_open)
+
+
+@inlined
+def _group_end(tree: Record, group: int) -> int:
+    return int(tree.n_open if tree.oblivious else group + 1)
+
+
+@helper
+def plan_scanning(work: Workspace) -> None:
+    tree = work.tree[0]
+    n_cells = tree.n_open * work.table.first_cell[-1] * tree.n_features // len(work.features)
+    n_tasks = min(max(1, n_cells // MIN_TASK_CELLS), tree.n_threads, tree.n_features) if tree.n_open else 0
+    for index in range(n_tasks):
+        task = new_task(work)
+        task.first_feature = tree.n_features * index // n_tasks
+        task.stop_feature = tree.n_features * (index + 1) // n_tasks
+
+
+@helper
+def scan(work: Workspace, task: Record, thread: int) -> None:
+    tree, gains = work.tree[0], at(work.float_scratch[thread], 0)
+    gradients, packed = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
+    for drawn in range(task.first_feature, task.stop_feature):
+        feature = work.features[drawn]
+        finish_feature(work, feature)
+        for group in range(n_groups_of(tree)):
+            members = work.open_nodes[group : _group_end(tree, group)]
+            candidates = list_candidates(work, members, feature, thread)
+            best = 0
+            for member in range(len(members)):
+                node = work.nodes[members[member]]
+                parent = _parent(tree, node, candidates.kind)
+                best = 0
+                for index in range(sum_left(work, candidates, cells_of(work, node.slot, feature), thread)):
+                    gain = _surplus(parent, gradients[index], packed[index])
+                    if member > 0:
+                        gain += gains[index]
+                    gains[index] = gain
+                    # As integers, gains keep their order and their maximum vectorises. The first of equals wins.
+                    best = max(best, (float_as_bits(gain) | INDEX_BITS) - index)
+            choice = work.choices[group, drawn]
+            choice.gain, choice.candidate = bits_as_float(best & ~INDEX_BITS), INDEX_BITS - (best & INDEX_BITS)
+
+
+@helper
+def choose_split(work: Workspace, group: int) -> None:
+    """Give the group's nodes its best split. A node left with a gain of 0 has none."""
+    tree, choices, best = work.tree[0], work.choices[group], 0
+    members = work.open_nodes[group : _group_end(tree, group)]
+    for drawn in range(1, tree.n_features):
+        if choices[drawn].gain > choices[best].gain:
+            best = drawn
+    if choices[best].gain == 0:
+        return
+    feature, candidate = work.features[best], choices[best].candidate
+    candidates, left_lead = list_candidates(work, members, feature, 0), 0
+    for index in members:
+        node = work.nodes[index]
+        sum_left(work, candidates, cells_of(work, node.slot, feature), 0)
+        node.left_gradient = work.int_scratch[0, LEFT_GRADIENTS, candidate]
+        node.left_packed = work.int_scratch[0, LEFT_PACKED, candidate]
+        surplus = _surplus(_parent(tree, node, candidates.kind), node.left_gradient, node.left_packed)
+        node.gain = surplus + tree.min_split_gain if surplus > 0 else 0.0
+        node.feature, node.bin = feature, candidate % candidates.n_plain
+        mark_left(work, candidates, candidate, 0, at(work.goes_left[index], 0))
+        left_lead += 2 * count_in(tree, node.left_packed) - count_in(tree, node.packed)
+    if not candidates.has_missing:  # With nothing to learn from, missing values follow most rows.
+        for index in members:
+            work.goes_left[index, candidates.n_bins - 1] = left_lead > 0

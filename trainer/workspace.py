@@ -1,0 +1,158 @@
+"""The grower's memory: a few arrays of records, allocated once and reused for every tree.
+
+A histogram cell is two int64s: the gradient sum, and the hessian sum shifted above the row count. Sums are
+fixed-point, so they are exact in any order: subtraction loses nothing, and threads cannot change the model.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treekiln.core.aliases import Array
+from treekiln.core.forest import MAX_OUTPUTS
+from treekiln.core.jit import aligned_zeros, inlined
+from treekiln.core.params import Growth
+from treekiln.core.simd import Pointer, at
+from treekiln.trainer.binning import BinnedTable
+
+Record = Any  # One element of a structured array.
+
+START, BUILD, SCAN, ROUTE, PLACE, SCORE, DONE = range(7)  # the grower's steps
+NONE = -1
+MAX_SCORE_TASKS = 64
+MAX_SET_SIZE = 32  # categories on the left of a split
+HISTOGRAM_BUDGET = 1 << 29  # Past these bytes, a leaf's histogram is rebuilt when needed instead of kept.
+
+
+class TreeRules(NamedTuple):
+    growth: Growth
+    max_leaves: int
+    max_depth: int
+    min_samples_leaf: int
+    min_child_weight: float
+    min_split_gain: float
+    reg_lambda: float
+    learning_rate: float
+    max_step: float  # the largest leaf value before shrinkage
+    min_category_rows: int
+    category_smoothing: float
+
+
+def _record(ints: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(name, "i8") for name in ints.split()] + [(name, "f8") for name in floats.split()], align=True)
+
+
+TREE = _record(
+    "oblivious by_depth max_leaves max_depth min_samples_leaf min_category_rows n_threads batch_size reserved_slots "
+    "count_bits output n_features n_drawn "
+    "step n_tasks n_nodes n_leaves n_frontier n_batch n_builds n_open n_free_slots level",
+    "min_child_weight min_split_gain reg_lambda learning_rate max_step category_smoothing gradient_unit hessian_unit",
+)
+# A node's rows are order[start:stop]. Those that its sums count come first; the rest (validation rows, rows not
+# drawn) only travel along to have their scores updated. `child` is the left child, and the right one follows it.
+NODE = _record(
+    "start stop depth slot gradient packed leaf parent_split child feature bin left_gradient left_packed", "gain"
+)
+BUILD_JOB = _record("node sibling first_spare n_spare")
+TASK = _record("node slot start stop first_feature stop_feature n_left left_to right_to")
+CHOICE = _record("candidate", "gain")
+SPLIT = _record("node feature bin missing_left left right", "gain")
+LEAF = _record("node n_rows", "value")
+
+
+class Workspace(NamedTuple):
+    tree: Array  # one TREE: the rules and the progress
+    table: BinnedTable
+    pairs: Array  # (n_outputs, n_rows, 2) gradients and hessians
+    raw_scores: Array  # (n_outputs, n_rows)
+    features: Array  # those drawn for this tree, ascending
+    order: Array  # row numbers, grouped by node
+    routed: Array  # scratch for `order`
+    nodes: Array
+    goes_left: Array  # (n_nodes, n_bins): each node's best split, as an answer per bin
+    frontier: Array  # a heap of the leaves that can be split
+    batch: Array  # the nodes being expanded
+    builds: Array
+    open_nodes: Array  # the nodes being scanned
+    choices: Array  # (n_groups, n_features): the best split on each feature
+    histograms: Array  # (n_slots, 2 * n_cells); the first n_threads are spares, for nodes built in parts
+    free_slots: Array
+    tasks: Array
+    splits: Array
+    leaves: Array
+    int_scratch: Array  # (n_threads, 4, size)
+    float_scratch: Array  # (n_threads, 2, size)
+
+
+def allocate(
+    table: BinnedTable, pairs: Array, raw_scores: Array, rules: TreeRules, n_threads: int, batch_size: int
+) -> Workspace:
+    n_rows, n_features = table.by_row.shape
+    if pairs.shape != (*raw_scores.shape, 2) or raw_scores.shape[1] != n_rows or len(raw_scores) > MAX_OUTPUTS:
+        raise ValueError("The gradients and scores do not match the table.")
+    oblivious, max_leaves = rules.growth == "oblivious", min(rules.max_leaves, max(n_rows, 2))
+    batch_size = max_leaves if oblivious else min(batch_size, max_leaves)
+    n_nodes = 1 + 2 * max_leaves * (1 if oblivious or batch_size == 1 else 3)  # room for wasted speculation
+    max_bins, slot_size = int(np.diff(table.first_cell).max()), -(-2 * int(table.first_cell[-1]) // 8) * 8
+    # An oblivious level is scanned as a whole, so it keeps every histogram.
+    reserved_slots = 0 if oblivious else 2 * batch_size
+    n_slots = reserved_slots + (max_leaves if oblivious else min(max_leaves, HISTOGRAM_BUDGET // (8 * slot_size)))
+    scratch_size = -(-2 * max(max_bins, 2 * MAX_SET_SIZE + 1) // 8) * 8
+
+    tree = np.zeros(1, TREE)
+    derived = {"oblivious": oblivious, "by_depth": rules.growth != "leafwise", "max_leaves": max_leaves}
+    sizes = {"n_threads": n_threads, "batch_size": batch_size, "reserved_slots": reserved_slots}
+    for name, value in (rules._asdict() | derived | sizes).items():
+        if name != "growth":
+            tree[name] = value
+    return Workspace(
+        tree=tree,
+        table=table,
+        pairs=pairs,
+        raw_scores=raw_scores,
+        features=np.arange(n_features),
+        order=np.empty(n_rows, np.uint32),
+        routed=np.empty(n_rows, np.uint32),
+        nodes=np.zeros(n_nodes, NODE),
+        goes_left=np.zeros((n_nodes, max_bins), np.uint8),
+        frontier=np.zeros(max_leaves + 1, np.int64),
+        batch=np.zeros(max_leaves + 1, np.int64),
+        builds=np.zeros(2 * batch_size, BUILD_JOB),
+        open_nodes=np.zeros(2 * batch_size, np.int64),
+        choices=np.zeros((1 if oblivious else 2 * batch_size, n_features), CHOICE),
+        histograms=aligned_zeros((n_threads + n_slots, slot_size), np.int64),
+        free_slots=np.zeros(n_slots, np.int64),
+        tasks=np.zeros(2 * batch_size + 2 * n_threads + MAX_SCORE_TASKS, TASK),
+        splits=np.zeros(max_leaves, SPLIT),
+        leaves=np.zeros(max_leaves, LEAF),
+        int_scratch=aligned_zeros((n_threads, 4, scratch_size), np.int64),
+        float_scratch=aligned_zeros((n_threads, 2, scratch_size), np.float64),
+    )
+
+
+@inlined
+def cells_of(work: Workspace, slot: int, feature: int) -> Pointer:
+    return at(work.histograms, slot * work.histograms.shape[1] + 2 * at(work.table.first_cell, feature)[0])
+
+
+@inlined
+def n_bins_of(work: Workspace, feature: int) -> int:
+    first_cell = at(work.table.first_cell, feature)
+    return int(first_cell[1] - first_cell[0])
+
+
+@inlined
+def count_in(tree: Record, packed: int) -> int:
+    return int(packed & (1 << tree.count_bits) - 1)
+
+
+@inlined
+def hessian_in(tree: Record, packed: int) -> float:
+    return float((packed >> tree.count_bits) * tree.hessian_unit)
+
+
+@inlined
+def new_task(work: Workspace) -> Record:
+    tree = work.tree[0]
+    tree.n_tasks += 1
+    return work.tasks[tree.n_tasks - 1]
