@@ -19,7 +19,9 @@ SETTINGS = {"max_leaves": 31, "max_bin": 255, "learning_rate": 0.1, "min_samples
 def compare(entry):
     X = pd.read_parquet(DATA / entry["file"])
     y, task = X.pop(entry["target"]), entry["task"]
-    X = X.astype(dict.fromkeys([*entry["categorical_columns"], *X.select_dtypes(exclude=["number", "bool"])], "category"))
+    X = X.astype(
+        dict.fromkeys([*entry["categorical_columns"], *X.select_dtypes(exclude=["number", "bool"])], "category")
+    )
     y = y.to_numpy() if task == "regression" else pd.factorize(y, sort=True)[0]
     test = np.arange(len(X)) % 5 == 4
     X_train, y_train = X[~test], y[~test]

@@ -30,7 +30,9 @@ def compare(n_rows, n_features, threads, repeats):
     contenders = {name: partial(train_lightgbm, X, y, threads, mode) for name, mode in LIGHTGBM_MODES.items()}
     contenders["ours"] = partial(tk.train, X, y, n_estimators=ROUNDS, threads=threads, **SETTINGS)
     seconds, models = best_times(contenders, repeats)
-    shown = {name: f"{seconds[name]:.2f} s, {log_loss(y_test, model.predict(X_test)):.4f}" for name, model in models.items()}
+    shown = {
+        name: f"{seconds[name]:.2f} s, {log_loss(y_test, model.predict(X_test)):.4f}" for name, model in models.items()
+    }
     plain, quantized = (min(names, key=seconds.get) for names in (list(LIGHTGBM_MODES)[:2], list(LIGHTGBM_MODES)[2:]))
     ratio = min(seconds[plain], seconds[quantized]) / seconds["ours"]
     print_row(f"{n_rows:,} x {n_features}", threads, shown["ours"], shown[plain], shown[quantized], f"{ratio:.1f}x")

@@ -8,7 +8,6 @@ import numpy as np
 
 from treekiln.core import metrics
 from treekiln.core.aliases import Array
-from treekiln.core.errors import ParameterError
 from treekiln.core.forest import Forest
 from treekiln.core.params import Params
 from treekiln.core.progress import Progress
@@ -88,8 +87,6 @@ class _Booster:
             if round_ == 0 or params.subsample < 1:
                 order, n_drawn = draw_rows(stream_key(params.seed, "rows", round_), in_training, params.subsample)
             magnitudes = gradients.update(raw_scores, self.n_threads)
-            if not np.isfinite(magnitudes).all():
-                raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
             for output in range(data.n_outputs):
                 trees.append(grower.grow(output, magnitudes[output], order, n_drawn, self._draw_features(len(trees))))
             if len(valid_rows):

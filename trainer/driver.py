@@ -15,11 +15,15 @@ from treekiln.core.jit import aligned_zeros, bind, inlined, kernel
 from treekiln.core.threads import run_on_threads
 from treekiln.trainer.binning import BinnedTable
 from treekiln.trainer.grower import advance, run_task
+from treekiln.trainer.histograms import COARSE_BITS
+from treekiln.trainer.objectives import Magnitudes
 from treekiln.trainer.workspace import DONE, START, TreeRules, Workspace, allocate
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
 SPINS_BEFORE_YIELD = 2000
 MIN_VALUES_PER_THREAD = 50_000
+MIN_COARSE_ROWS = 50_000
+MAX_SPREAD = 64  # the peak over the mean
 SUM_BITS = 50  # one fewer than `splits` converts exactly, to leave room for rounding
 
 
@@ -41,15 +45,14 @@ class TreeGrower:
         self._drive = bind(_drive, self._work, self._counters, 0)
         self._n_bins = np.diff(table.first_cell)
 
-    def grow(self, output: int, magnitudes: Array, order: Array, n_drawn: int, features: Array) -> GrownTree:
-        """`magnitudes` bounds the sums of |gradient| and hessian; `order` and `n_drawn` are as `draw_rows` gives."""
+    def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
+        """`order` and `n_drawn` are as `draw_rows` gives."""
         work, count_bits = self._work, n_drawn.bit_length()
         tree = work.tree[0]
-        tree["gradient_unit"] = _unit(magnitudes[0], SUM_BITS)
-        tree["hessian_unit"] = _unit(magnitudes[1], min(SUM_BITS, 62 - count_bits))
+        tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, len(order), count_bits)
         tree["count_bits"], tree["n_drawn"], tree["n_features"] = count_bits, n_drawn, len(features)
         tree["output"], tree["step"] = output, START
-        work.order[:], work.features[: len(features)], self._counters[OVER] = order, features, 0
+        work.order[: len(order)], work.features[: len(features)], self._counters[OVER] = order, features, 0
         run_on_threads(lambda thread: self._drive(work, self._counters, thread), self._n_threads)
 
         splits = work.splits[: tree["n_leaves"] - 1].copy()
@@ -57,6 +60,15 @@ class TreeGrower:
         places = zip(on_categories["node"], self._n_bins[on_categories["feature"]], strict=True)
         left_bins = [work.goes_left[node, : n_bins - 1].nonzero()[0] for node, n_bins in places]
         return GrownTree(splits, work.leaves[: tree["n_leaves"]].copy(), left_bins)
+
+
+def _choose_units(magnitudes: Magnitudes, n_rows: int, count_bits: int) -> tuple[bool, float, float]:
+    """Use the finest units that the sums allow, unless many rows of like size make coarse ones harmless."""
+    sums, peaks, weight_ratio = magnitudes
+    hessian_bits = min(SUM_BITS, 62 - count_bits)
+    if n_rows >= MIN_COARSE_ROWS and weight_ratio <= MAX_SPREAD and (peaks * n_rows <= MAX_SPREAD * sums).all():
+        return True, _unit(peaks[0], COARSE_BITS), _unit(peaks[1], min(COARSE_BITS, hessian_bits - count_bits))
+    return False, _unit(sums[0], SUM_BITS), _unit(sums[1], hessian_bits)
 
 
 def _unit(total: float, bits: int) -> float:

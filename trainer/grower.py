@@ -86,7 +86,7 @@ def _plant_root(work: Workspace) -> None:
     tree.n_free_slots = len(work.free_slots)
     for index in range(tree.n_free_slots):
         work.free_slots[index] = len(work.histograms) - 1 - index
-    root = _new_node(work, 0, len(work.order), 0, 0, tree.n_drawn)
+    root = _new_node(work, 0, len(work.routed), 0, 0, tree.n_drawn)
     root.leaf = work.leaves[0].node = work.open_nodes[0] = 0
     tree.n_leaves = tree.n_open = 1
     _schedule_build(work, 0, NONE)

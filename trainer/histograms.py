@@ -1,15 +1,35 @@
-"""Sum gradients by bin. Only the smaller child is built from rows; the larger is its parent minus that."""
+"""Sum gradients by bin. Only the smaller child is built from rows; the larger is its parent minus that.
+
+When a tree's fixed-point unit is coarse, a few thousand rows' gradients, hessians and count fit one int64. Such
+narrow cells halve the memory that the inner loop touches; they are flushed into the histogram before they overflow.
+"""
 
 import numpy as np
 
 from treekiln.core.jit import helper, inlined
-from treekiln.core.simd import Pointer, at, load, prefetch, store
-from treekiln.trainer.workspace import NONE, Record, Workspace, cells_of, count_in, n_bins_of, new_task
+from treekiln.core.links import ROUNDER, ROUNDER_BITS
+from treekiln.core.simd import Pointer, at, float_as_bits, load, prefetch, store
+from treekiln.trainer.workspace import (
+    CHUNK_ROWS,
+    NONE,
+    PAIRS_AHEAD,
+    Record,
+    Workspace,
+    cells_of,
+    count_in,
+    n_bins_of,
+    new_task,
+)
 
 MIN_TASK_UPDATES = 20_000
 MIN_PART_ROWS = 1000  # With fewer, clearing and merging a spare histogram costs too much: divide the features.
-CHUNK_ROWS = 64
-ROWS_AHEAD = 16
+TILE_FEATURES = 32
+ROWS_AHEAD = 24
+
+COARSE_BITS = 12  # for a row's |gradient| or hessian
+NARROW_COUNT_BITS = 13
+NARROW_GRADIENT_AT = 2 * NARROW_COUNT_BITS + COARSE_BITS
+MIN_NARROW_ROWS, MAX_NARROW_ROWS = 1000, (1 << NARROW_COUNT_BITS) - 1
 
 
 @helper
@@ -40,47 +60,102 @@ def plan_building(work: Workspace) -> None:
 
 @helper
 def build(work: Workspace, task: Record, thread: int) -> None:
-    tree, features = work.tree[0], at(work.features, task.first_feature)
-    n_features, width = task.stop_feature - task.first_feature, work.table.by_row.shape[1]
+    features, n_features = at(work.features, task.first_feature), task.stop_feature - task.first_feature
     for index in range(n_features):
         cells = cells_of(work, task.slot, features[index])
         for entry in range(2 * n_bins_of(work, features[index])):
             cells[entry] = 0
-    if n_features == 0:
-        return
-
-    histogram, first_cell, bins = (
-        at(work.histograms[task.slot], 0),
-        at(work.table.first_cell, 0),
-        at(work.table.by_row, 0),
-    )
-    pairs, row_cells = at(work.pairs[tree.output], 0), at(work.int_scratch[thread], 0)
-    order, last, lowest, highest = at(work.order, 0), task.stop - 1, features[0], features[n_features - 1]
-    per_gradient, per_hessian, count_bits = 1 / tree.gradient_unit, 1 / tree.hessian_unit, tree.count_bits
-    for first in range(task.start, task.stop, CHUNK_ROWS):
-        n_rows = min(CHUNK_ROWS, task.stop - first)
-        for index in range(n_rows):
-            row = np.int64(order[first + index])
-            row_cells[2 * index] = np.int64(np.rint(pairs[2 * row] * per_gradient))
-            # Rounded up, so that no row's hessian vanishes.
-            row_cells[2 * index + 1] = np.int64(np.ceil(pairs[2 * row + 1] * per_hessian)) << count_bits | 1
-        for index in range(n_rows):
-            prefetch(pairs, 2 * np.int64(order[min(first + index + CHUNK_ROWS, last)]))
-            ahead = np.int64(order[min(first + index + ROWS_AHEAD, last)]) * width
-            prefetch(bins, ahead + lowest)
-            prefetch(bins, ahead + highest)
-            row_bins, cell = at(bins, np.int64(order[first + index]) * width), load(row_cells, 2 * index, 2)
-            if highest - lowest == n_features - 1:
-                for feature in range(lowest, highest + 1):
-                    _add(histogram, first_cell[feature] + row_bins[feature], cell)
+    # A wide table goes a tile of features at a time, over enough rows to pay for loading the tile's cells.
+    n_tiles = -(-n_features // TILE_FEATURES)
+    chunk_rows = CHUNK_ROWS if n_tiles > 1 else PAIRS_AHEAD
+    narrow = work.tree[0].coarse != 0 and task.stop - task.start >= MIN_NARROW_ROWS
+    sums = at(work.narrow_sums[thread], 0) if narrow else at(work.histograms[task.slot], 0)
+    row_cells, n_unflushed = at(work.int_scratch[thread], 0), 0
+    for first in range(task.start, task.stop, chunk_rows):
+        rows, n_rows = at(work.order, first), min(chunk_rows, task.stop - first)
+        _quantise(work, rows, n_rows, narrow, row_cells, at(work.pair_scratch[thread], 0))
+        for tile in range(n_tiles):
+            start, stop = n_features * tile // n_tiles, n_features * (tile + 1) // n_tiles
+            drawn, count = at(features, start), stop - start
+            # Constant flags, so that each call becomes a loop of its own without the tests.
+            if not narrow:
+                _add_rows(work, sums, rows, n_rows, row_cells, drawn, count, False, False)
+            elif drawn[count - 1] - drawn[0] == count - 1:
+                _add_rows(work, sums, rows, n_rows, row_cells, drawn, count, True, True)
             else:
-                for drawn in range(n_features):
-                    _add(histogram, first_cell[features[drawn]] + row_bins[features[drawn]], cell)
+                _add_rows(work, sums, rows, n_rows, row_cells, drawn, count, True, False)
+        n_unflushed += n_rows
+        if narrow and (n_unflushed + chunk_rows > MAX_NARROW_ROWS or first + n_rows == task.stop):
+            for index in range(n_features):
+                narrow_cells = at(sums, work.table.first_cell[features[index]])
+                cells, n_bins = cells_of(work, task.slot, features[index]), n_bins_of(work, features[index])
+                _flush(narrow_cells, cells, n_bins, work.tree[0].count_bits)
+            n_unflushed = 0
 
 
 @inlined
-def _add(histogram: Pointer, index: int, cell: Pointer) -> None:
-    store(histogram, 2 * index, load(histogram, 2 * index, 2) + cell)
+def _quantise(work: Workspace, rows: Pointer, n_rows: int, narrow: bool, cells: Pointer, gathered: Pointer) -> None:
+    """Turn each row's gradient and hessian into a cell. An empty cell follows, to fill the last pair of rows."""
+    tree = work.tree[0]
+    pairs = at(work.pairs[tree.output], 0)
+    for index in range(n_rows):
+        store(gathered, 2 * index, load(pairs, 2 * np.int64(rows[index]), 2))
+    per_gradient, per_hessian, count_bits = 1 / tree.gradient_unit, 1 / tree.hessian_unit, tree.count_bits
+    dither_scale = 2.0**-32 if tree.coarse else 0.0
+    for index in range(n_rows):
+        # Coarse rounding is dithered by row number, so that equal gradients do not all err the same way.
+        dither = np.int32(rows[index] * np.uint32(0x9E3779B9)) * dither_scale
+        gradient = float_as_bits(gathered[2 * index] * per_gradient + dither + ROUNDER) - ROUNDER_BITS
+        hessian = float_as_bits(gathered[2 * index + 1] * per_hessian + dither + ROUNDER) - ROUNDER_BITS
+        hessian = max(hessian, 1)  # No row's hessian may vanish.
+        cells[2 * index] = gradient << NARROW_GRADIENT_AT | hessian << NARROW_COUNT_BITS | 1 if narrow else gradient
+        cells[2 * index + 1] = hessian << count_bits | 1
+    cells[2 * n_rows] = cells[2 * n_rows + 1] = 0
+
+
+@inlined
+def _add_rows(
+    work: Workspace,
+    sums: Pointer,
+    rows: Pointer,
+    n_rows: int,
+    cells: Pointer,
+    features: Pointer,
+    n_features: int,
+    narrow: bool,
+    consecutive: bool,
+) -> None:
+    """Two rows at a time share the cost of finding each feature's cells. `order` is padded for reading ahead."""
+    bins, width, pairs = at(work.table.by_row, 0), work.table.by_row.shape[1], at(work.pairs[work.tree[0].output], 0)
+    first_cell, lowest, highest = at(work.table.first_cell, 0), features[0], features[n_features - 1]
+    for first in range(0, n_rows, 2):
+        for index in range(2):
+            ahead = at(bins, np.int64(rows[first + index + ROWS_AHEAD]) * width)
+            prefetch(ahead, lowest)
+            prefetch(ahead, highest)
+            prefetch(pairs, 2 * np.int64(rows[first + index + PAIRS_AHEAD]))
+        one, other = at(bins, np.int64(rows[first]) * width), at(bins, np.int64(rows[first + 1]) * width)
+        wide_cells = load(cells, 2 * first, 2), load(cells, 2 * first + 2, 2)
+        narrow_cells = cells[2 * first], cells[2 * first + 2]
+        for index in range(n_features):
+            feature = lowest + index if consecutive else features[index]
+            one_bin, other_bin = np.int64(one[feature]), np.int64(other[feature])
+            feature_sums = at(sums, first_cell[feature] * (1 if narrow else 2))
+            if narrow:
+                feature_sums[one_bin] += narrow_cells[0]
+                feature_sums[other_bin] += narrow_cells[1]
+            else:
+                store(feature_sums, 2 * one_bin, load(feature_sums, 2 * one_bin, 2) + wide_cells[0])
+                store(feature_sums, 2 * other_bin, load(feature_sums, 2 * other_bin, 2) + wide_cells[1])
+
+
+@inlined
+def _flush(narrow_cells: Pointer, cells: Pointer, n_bins: int, count_bits: int) -> None:
+    for index in range(n_bins):
+        cell, narrow_cells[index] = narrow_cells[index], 0
+        hessian = (cell & (1 << NARROW_GRADIENT_AT) - 1) >> NARROW_COUNT_BITS
+        cells[2 * index] += cell >> NARROW_GRADIENT_AT
+        cells[2 * index + 1] += hessian << count_bits | cell & MAX_NARROW_ROWS
 
 
 @inlined

@@ -3,10 +3,11 @@
 import numpy as np
 
 from treekiln.core.jit import helper, inlined
-from treekiln.core.simd import Pointer, at
+from treekiln.core.simd import Pointer, at, prefetch
 from treekiln.trainer.workspace import MAX_SCORE_TASKS, Record, Workspace, new_task
 
 MIN_TASK_ROWS = 8192
+ROWS_AHEAD = 48
 SCORE_BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits them.
 
 
@@ -30,6 +31,7 @@ def route(work: Workspace, task: Record) -> None:
     rows, routed, n_rows = at(work.order, task.start), at(work.routed, task.start), task.stop - task.start
     n_left = 0
     for index in range(n_rows):
+        prefetch(bins, rows[index + ROWS_AHEAD])
         row = rows[index]
         step = np.int64(goes_left[bins[row]])
         routed[n_left] = routed[n_rows - 1 - index + n_left] = row
@@ -63,7 +65,7 @@ def place(work: Workspace, task: Record) -> None:
 
 @helper
 def plan_scoring(work: Workspace) -> None:
-    n_rows = len(work.order)
+    n_rows = len(work.routed)
     task_rows = max(SCORE_BLOCK_ROWS, -(-n_rows // MAX_SCORE_TASKS))
     for start in range(0, n_rows, task_rows):
         task = new_task(work)

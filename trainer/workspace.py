@@ -21,6 +21,8 @@ START, BUILD, SCAN, ROUTE, PLACE, SCORE, DONE = range(7)  # the grower's steps
 NONE = -1
 MAX_SCORE_TASKS = 64
 MAX_SET_SIZE = 32  # categories on the left of a split
+CHUNK_ROWS = 2040  # rows whose gradients are gathered together
+PAIRS_AHEAD = 128  # how far past its rows a task reads `order`, to prefetch
 HISTOGRAM_BUDGET = 1 << 29  # Past these bytes, a leaf's histogram is rebuilt when needed instead of kept.
 
 
@@ -44,7 +46,7 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
 
 TREE = _record(
     "oblivious by_depth max_leaves max_depth min_samples_leaf min_category_rows n_threads batch_size reserved_slots "
-    "count_bits output n_features n_drawn "
+    "coarse count_bits output n_features n_drawn "
     "step n_tasks n_nodes n_leaves n_frontier n_batch n_builds n_open n_free_slots level",
     "min_child_weight min_split_gain reg_lambda learning_rate max_step category_smoothing gradient_unit hessian_unit",
 )
@@ -66,7 +68,7 @@ class Workspace(NamedTuple):
     pairs: Array  # (n_outputs, n_rows, 2) gradients and hessians
     raw_scores: Array  # (n_outputs, n_rows)
     features: Array  # those drawn for this tree, ascending
-    order: Array  # row numbers, grouped by node
+    order: Array  # row numbers, grouped by node, and then padding
     routed: Array  # scratch for `order`
     nodes: Array
     goes_left: Array  # (n_nodes, n_bins): each node's best split, as an answer per bin
@@ -76,12 +78,14 @@ class Workspace(NamedTuple):
     open_nodes: Array  # the nodes being scanned
     choices: Array  # (n_groups, n_features): the best split on each feature
     histograms: Array  # (n_slots, 2 * n_cells); the first n_threads are spares, for nodes built in parts
+    narrow_sums: Array  # (n_threads, n_cells), zero between tasks
     free_slots: Array
     tasks: Array
     splits: Array
     leaves: Array
     int_scratch: Array  # (n_threads, 4, size)
     float_scratch: Array  # (n_threads, 2, size)
+    pair_scratch: Array  # (n_threads, 2 * CHUNK_ROWS)
 
 
 def allocate(
@@ -97,7 +101,7 @@ def allocate(
     # An oblivious level is scanned as a whole, so it keeps every histogram.
     reserved_slots = 0 if oblivious else 2 * batch_size
     n_slots = reserved_slots + (max_leaves if oblivious else min(max_leaves, HISTOGRAM_BUDGET // (8 * slot_size)))
-    scratch_size = -(-2 * max(max_bins, 2 * MAX_SET_SIZE + 1) // 8) * 8
+    scratch_size = -(-2 * max(max_bins, CHUNK_ROWS // 3) // 8) * 8
 
     tree = np.zeros(1, TREE)
     derived = {"oblivious": oblivious, "by_depth": rules.growth != "leafwise", "max_leaves": max_leaves}
@@ -111,7 +115,7 @@ def allocate(
         pairs=pairs,
         raw_scores=raw_scores,
         features=np.arange(n_features),
-        order=np.empty(n_rows, np.uint32),
+        order=np.zeros(n_rows + PAIRS_AHEAD + 1, np.uint32),
         routed=np.empty(n_rows, np.uint32),
         nodes=np.zeros(n_nodes, NODE),
         goes_left=np.zeros((n_nodes, max_bins), np.uint8),
@@ -121,12 +125,14 @@ def allocate(
         open_nodes=np.zeros(2 * batch_size, np.int64),
         choices=np.zeros((1 if oblivious else 2 * batch_size, n_features), CHOICE),
         histograms=aligned_zeros((n_threads + n_slots, slot_size), np.int64),
+        narrow_sums=aligned_zeros((n_threads, slot_size // 2 + 8), np.int64),
         free_slots=np.zeros(n_slots, np.int64),
         tasks=np.zeros(2 * batch_size + 2 * n_threads + MAX_SCORE_TASKS, TASK),
         splits=np.zeros(max_leaves, SPLIT),
         leaves=np.zeros(max_leaves, LEAF),
         int_scratch=aligned_zeros((n_threads, 4, scratch_size), np.int64),
         float_scratch=aligned_zeros((n_threads, 2, scratch_size), np.float64),
+        pair_scratch=aligned_zeros((n_threads, 2 * CHUNK_ROWS), np.float32),
     )
 
 
