@@ -133,7 +133,8 @@ def _expand_batch(work: Workspace) -> None:
     tree = work.tree[0]
     n_splits_left = tree.max_leaves - tree.n_leaves
     spare_pairs = (len(work.nodes) - tree.n_nodes) // 2 - n_splits_left
-    size = min(tree.batch_size, 1 + spare_pairs)
+    # An oblivious level is expanded whole, and none of it is wasted.
+    size = tree.batch_size if tree.oblivious else min(tree.batch_size, 1 + spare_pairs)
     tree.n_batch = n_seen = 0
     while tree.n_batch < size and n_seen < n_splits_left and tree.n_frontier > 0:
         work.batch[n_seen] = index = frontier.pop(work)
