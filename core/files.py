@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from treekiln.core.errors import FileError
+from treekiln.core.errors import FileError, quote
 
 FilePath = str | os.PathLike[str]
 
 
 def read_file(path: FilePath) -> bytes:
+    _check_path(path)
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -22,6 +23,7 @@ def read_file(path: FilePath) -> bytes:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Write a file so that a crash or a full disk leaves either the old content or the new, whole."""
+    _check_path(path)
     try:
         if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must not be replaced.
             with Path(path).open("wb") as stream:
@@ -47,3 +49,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     except OSError as error:
         cure = "Check that the folder exists, is writable and has room."
         raise FileError(f"Cannot write {os.fspath(path)!r}: {error.strerror}. {cure}") from None
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise FileError(f"{quote(path)} is not a file's path. Give one as text or as a Path.")

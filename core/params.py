@@ -73,8 +73,10 @@ def parse_params(given: Mapping[str, Any]) -> Params:
             hint = hint or f" The parameters are {listing(Params.model_fields, 99)}."
             raise ParameterError(f"There is no parameter {quote(name)}.{hint}", name)
     plain = {name: value.item() if getattr(value, "shape", None) == () else value for name, value in given.items()}
-    if plain.get("early_stopping") is True:
-        raise ParameterError("early_stopping is a number of rounds to wait, such as 50, not True.", "early_stopping")
+    for name, value in plain.items():
+        if value is True and name != "positive_class":  # It would pass for the number 1.
+            meaning = Params.model_fields[name].description
+            raise ParameterError(f"Parameter {name} is not a switch, so it cannot be True. It means: {meaning}", name)
     try:
         params = Params.model_validate({name: value for name, value in plain.items() if value is not None})
     except ValidationError as error:

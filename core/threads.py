@@ -26,7 +26,7 @@ def cpu_quota(cgroup: Path) -> int | None:
             quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
         except (OSError, ValueError):  # Another layout, or "max".
             continue
-        if quota > 0:
+        if quota > 0 and period > 0:
             return math.ceil(quota / period)
     return None
 
