@@ -29,7 +29,7 @@ class Model:
         self.forest, self.schema, self.training = forest, schema, training
         self._compiled = CompiledForest(forest)
         self._width = len(schema.columns) if schema.all_numbers else None
-        self._labels = None if schema.classes is None else np.array(schema.classes)
+        self._labels = None if schema.classes is None else _as_array(schema.classes)
 
     @property
     def classes(self) -> list[Label] | None:
@@ -148,6 +148,12 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<treekiln.Model: {self.task}, {len(self.schema.columns)} features, {self.n_trees} trees>"
+
+
+def _as_array(classes: tuple[Label, ...]) -> Array:
+    """NumPy's own choice of type, unless that would round a long id."""
+    labels = np.array(classes)
+    return labels if labels.tolist() == list(classes) else np.array(classes, object)
 
 
 def load(source: FilePath | bytes) -> Model:

@@ -14,7 +14,7 @@ from treekiln.core.schema import DATE_PARTS, Column, DateFeature, Schema, find_c
 from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.inference import infer_column
 from treekiln.core.tables.sources import Source, as_table, n_rows_of, open_source
-from treekiln.core.tables.table import Cells, Table, generated_name
+from treekiln.core.tables.table import Cells, Table
 from treekiln.core.tables.targets import read_flags, read_more_targets, read_target, read_weights, vector_cells
 from treekiln.model import Model
 from treekiln.trainer.boosting import TrainingSet, fit
@@ -48,7 +48,7 @@ def train(
         raise ParameterError("`group` is for ranking, and no objective here ranks. Leave it out.", "group")
     if isinstance(y, str) and target is None:
         target, y = y, None
-    if (y is None) == (target is None):
+    if (y is None) == (target is None) or not isinstance(target, str | None):
         raise ParameterError("Give the labels either as `y` or as `target`, the name of their column.", "target")
 
     data = _open(X, {"target": y if target is None else target, "weight": weight}, valid)
@@ -137,20 +137,26 @@ def _open_validation(valid: Any, target: str | None, weight: Any) -> _Data:
 
 
 def _infer_schema(source: Source, categorical: Any) -> Schema:
-    width = len(source.columns) if isinstance(source, Table) else source.shape[1]
+    table = as_table(source)
+    width = len(table.columns)
     if width == 0:
         raise DataError("The table has no feature columns. Give at least one besides the target.")
-    named = isinstance(source, Table) and source.names is not None
-    names = source.names if named else [generated_name(position) for position in range(width)]
+    names = [table.name_of(position) for position in range(width)]
+    try:
+        "".join(names).encode()
+    except UnicodeError:  # It could not be saved.
+        raise DataError("A column's name is invalid Unicode. Rename the column.") from None
     find_columns(names, names)  # Refuses a repeated name.
     marked = _marked_columns(categorical, names)
-    if not isinstance(source, Table) and not marked:
-        return Schema(columns=tuple(Column(name=name) for name in names), named=False)
-    table = as_table(source)
-    columns = tuple(infer_column(table.cells(position), position in marked) for position in range(width))
+    columns = tuple(
+        infer_column(table.cells(position), position in marked)
+        if isinstance(source, Table) or position in marked
+        else Column(name=name)
+        for position, name in enumerate(names)
+    )
     dates = [position for position, column in enumerate(columns) if column.kind == "date"]
     derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)
-    return Schema(columns=columns, derived=derived, named=named)
+    return Schema(columns=columns, derived=derived, named=table.names is not None)
 
 
 def _marked_columns(categorical: Any, names: list[str]) -> set[int]:

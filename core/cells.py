@@ -5,6 +5,7 @@ A reader raises `BadCell` with the end of a sentence; its caller knows the colum
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, date, datetime
@@ -18,11 +19,11 @@ from treekiln.core.aliases import CategoryNumbers
 from treekiln.core.errors import DataError, listing, quote
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
-_MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "-", "--", "."}  # These could be real categories.
+MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "-", "--", "."}  # These could be real categories.
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,40}")
-_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})([T ].*)?")
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[T ]([0-9]+)(.*?)(?: UTC)?)?")
 ZERO_PADDED = r"\s*0[0-9]+\s*"  # Such as 007: a code, not a quantity.
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
@@ -38,24 +39,27 @@ def read_number(value: Any) -> float:
             return float(value)
         except OverflowError:
             raise BadCell("which is too large for a float. Scale the column down.") from None
+        except (TypeError, ValueError):  # NumPy counts a duration among the integers.
+            pass
     if isinstance(value, str):
         text = value.strip().lower().replace("\N{MINUS SIGN}", "-")
         if _NUMBER.fullmatch(text):
             return float(text)
         if text in _BOOLEANS:
             return _BOOLEANS[text]
-    if _is_missing(value):
+    if is_missing(value):
         return math.nan
     raise BadCell("which is not a number. Give a plain number, or leave it empty (null) if it is missing.")
 
 
 def read_date(value: Any) -> float:
     """Seconds since 1970. A time with a zone is taken to UTC; one without stays as written."""
-    if _is_missing(value):
+    if is_missing(value):
         return math.nan
     try:
         if isinstance(value, str | np.datetime64) and (parts := _YEAR_FIRST.fullmatch(str(value).strip())):
-            value = datetime.fromisoformat(f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{parts[4] or ''}")
+            year, month, day, hour, rest = parts.groups("")
+            value = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
     except ValueError:
         pass
     if not isinstance(value, date):
@@ -64,9 +68,9 @@ def read_date(value: Any) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return value.strip().lower() in _MISSING_IN_NUMBERS
+        return value.strip().lower() in MISSING_IN_NUMBERS
     if isinstance(value, (*_NUMBER_TYPES, date, np.datetime64)):
         return bool(value != value)
     return value is None or type(value).__name__ == "NAType"  # pandas' NA, without importing pandas
@@ -79,19 +83,24 @@ def exact_number(text: str) -> int | float | None:
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
+def fold(text: str) -> str:
+    """What is left of a name or a category once letter case, padding and Unicode form are set aside."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def category_text(value: Any) -> str | None:
     """The one spelling under which a category is stored, or None for a missing value."""
     if isinstance(value, str):
-        return value.strip() or None
-    if _is_missing(value):
+        return unicodedata.normalize("NFC", value.strip()) or None
+    if is_missing(value):
         return None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, _NUMBER_TYPES):
         number = read_number(value)
-        return str(int(value)) if number.is_integer() else repr(number)  # type: ignore[call-overload,unused-ignore]
-    if isinstance(value, date):
-        return value.isoformat()
+        return str(int(value)) if number.is_integer() else repr(number)  # type: ignore[arg-type]
+    if isinstance(value, date | np.datetime64):
+        return str(value).removesuffix(" 00:00:00")  # as a CSV file spells it
     raise BadCell("which cannot be a category. Give text or a number.")
 
 
@@ -101,39 +110,34 @@ class CategoryCodes:
     def __init__(self, categories: Sequence[str]) -> None:
         self._categories = categories
         self._by_text = {text: float(code) for code, text in enumerate(categories)}
-        self._by_folded_text = _unambiguous(text.casefold() for text in categories)
+        self._by_folded_text = _unambiguous(map(fold, categories))
         numbers = [exact_number(text) for text in categories]
         self._by_number = _unambiguous(numbers)
-        self._all_numbers = None not in numbers
+        self._n_numbers = len(numbers) - numbers.count(None)
 
     def read(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
-        if type(value) is str and value in self._by_text:
+        if type(value) is str and value in self._by_text and numbers_are != "codes":
             return self._by_text[value]
         text = category_text(value)
         if text is None:
             return math.nan
-        if isinstance(value, _NUMBER_TYPES) and not isinstance(value, bool | np.bool_):
-            return self._read_number(text, numbers_are)
-        code = self._by_text.get(text, self._by_folded_text.get(text.casefold()))
-        if code is not None:
-            return code
         number = None if re.fullmatch(ZERO_PADDED, text) else exact_number(text)
         if number is None:
-            return math.nan
+            code = self._by_text.get(text, self._by_folded_text.get(fold(text)))
+            return self._by_number.get(_BOOLEANS.get(fold(text)), math.nan) if code is None else code
+        is_code = 0 <= number < len(self._categories) and number == int(number)
         if numbers_are == "codes":
-            return self._read_number(text, numbers_are)
-        return self._by_text.get(category_text(number) or "", math.nan)
-
-    def _read_number(self, text: str, numbers_are: CategoryNumbers | None) -> float:
-        if numbers_are == "codes":
-            code = float(text)
-            return code if code.is_integer() and 0 <= code < len(self._categories) else math.nan
-        if numbers_are is None and not self._all_numbers:
+            return float(number) if is_code else math.nan
+        # Text is taken for a value, unless it makes sense only as a code.
+        in_doubt = (
+            is_code and not self._n_numbers if isinstance(value, str) else self._n_numbers < len(self._categories)
+        )
+        if in_doubt and numbers_are is None:
             raise BadCell(
                 f"but its categories are text: {listing(self._categories, 4)}. Give the text, or say what numbers "
                 "stand for with categories=codes (positions in that list) or categories=values."
             )
-        return self._by_text.get(text, self._by_number.get(exact_number(text), math.nan))
+        return self._by_text.get(text, self._by_number.get(number, math.nan))
 
 
 def _unambiguous(keys: Iterable[Hashable]) -> dict[Hashable, float]:

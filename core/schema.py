@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from treekiln.core.aliases import Array, CategoryNumbers, Label
-from treekiln.core.cells import CategoryCodes, read_date, read_number
+from treekiln.core.cells import CategoryCodes, fold, read_date, read_number
 from treekiln.core.errors import DataError, listing, quote, suggestion
 
 DatePart = Literal["weekday", "month", "day", "hour"]
@@ -106,11 +106,14 @@ class Schema(_Frozen):
         if width != len(self.columns):
             expected = f"{len(self.columns)}: {listing(self.names)}" if self.named else len(self.columns)
             raise DataError(f"The input has {width} columns, but the model takes {expected}. Give one value for each.")
+        # pandas labels an array's columns 0, 1, 2..., and the labels move with them.
+        if names and set(names) == set(numbered := list(map(str, range(width)))):
+            return find_columns(numbered, names)
         return range(width)
 
 
 def fold_name(name: str) -> str:
-    return name.strip().casefold()
+    return fold(name)
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str], role: str = "column") -> list[int]:

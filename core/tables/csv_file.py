@@ -31,10 +31,35 @@ class Layout(NamedTuple):
     data_start: int  # in bytes
 
 
+class _Row(NamedTuple):
+    cells: list[str]
+    start: int  # its first line
+    end: int  # the line after its last
+
+    @property
+    def is_full(self) -> bool:
+        """False for a title, which a spreadsheet pads with empty cells."""
+        return sum(map(bool, self.cells)) > max(1, len(self.cells) // 2)
+
+    @property
+    def is_data(self) -> bool:
+        has_number = any(exact_number(cell.replace(",", ".")) is not None for cell in self.cells)
+        return has_number or all(cell.lower() in MISSING_WORDS for cell in self.cells)
+
+
 def read_csv(data: bytes, expected: Sequence[str], drop_empty_rows: bool) -> Table:
     """Every cell is read as text. `expected` are column names that help to find the header."""
+    try:
+        data.decode()
+    except UnicodeError:
+        raise _not_utf8() from None
     layout = find_layout(data, expected)
     columns = _parse(data, layout)
+    if b'"' in data:
+        _refuse_stray_quotes(data, layout, columns)
+        if f'{layout.delimiter} "'.encode() in data:  # Arrow keeps the quotes of a cell that starts with a space.
+            unquoted = [pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in columns.columns]
+            columns = pa.table(unquoted, columns.column_names)
     columns = _without_empty_rows(columns, drop_empty_rows)
     if layout.header is None:
         return Table(None, columns.columns, len(columns), layout.delimiter)
@@ -47,59 +72,59 @@ def find_layout(data: bytes, expected: Sequence[str]) -> Layout:
     """The header is the row that has most of the expected names or, with none, the first that is as wide as most."""
     head = data[:HEAD_BYTES]
     if b"\0" in head:
-        raise _not_utf8()
+        raise DataError("The file holds NUL bytes, so it is not UTF-8 text, Parquet or Arrow. Save it as CSV in UTF-8.")
     lines = list(io.StringIO(head.decode("utf-8", "surrogateescape"), newline=""))
     wanted = set(map(fold_name, expected))
+    rows_by = {delimiter: _first_rows(lines, delimiter) for delimiter in DELIMITERS}
     candidates = []
-    for delimiter in DELIMITERS:
-        rows = _first_rows(lines, delimiter)
-        widths = Counter(len(cells) for cells, _, _ in rows)
-        for cells, start, end in rows:
-            is_full = sum(map(bool, cells)) > max(1, len(cells) // 2)
-            merit = (len(wanted & set(map(fold_name, cells))), is_full, widths[len(cells)] if is_full else 0, -start)
-            candidates.append(((*merit, len(cells)), delimiter, cells, start, end))
+    for delimiter, rows in rows_by.items():
+        widths = Counter(len(row.cells) for row in rows)
+        for row in rows:
+            n_names = len(wanted.intersection(map(fold_name, row.cells)))
+            n_alike = widths[len(row.cells)] if row.is_full else 0
+            candidates.append(((n_names, n_alike, -row.start, len(row.cells)), delimiter, row))
     if not candidates:
         raise DataError("The file has no rows. Give a table with a header and at least one row.")
-    if any(candidate[0][0] for candidate in candidates):
-        merit, delimiter, cells, start, end = max(candidates, key=lambda candidate: candidate[0])
-    else:  # A first row with gaps is still the first row.
-        _, delimiter, typical, _, _ = max(candidates, key=lambda candidate: candidate[0])
-        same_shape = (each for each in candidates if each[1] == delimiter and len(each[2]) == len(typical))
-        merit, _, cells, start, end = next(
-            each for each in same_shape if each[0][1] or _are_numbers(each[2]) or each[2] is typical
-        )
-    has_header = bool(merit[0]) or not _are_numbers(cells)
-    if not has_header and len(cells) >= NARROW and cells == list(map(str, range(len(cells)))):
-        raise DataError("The file's first row, 0, 1, 2 and so on, could be a header or data. Give the columns names.")
+    (n_names, *_), delimiter, best = max(candidates, key=lambda candidate: candidate[0])
+    rows, width = rows_by[delimiter], len(best.cells)
+    first = next(row for row in rows if len(row.cells) == width and (row.is_full or row.is_data or row is best))
+    # A cell of data can spell one wanted name, as `y` does. Numbers beside it give it away, and so do repeats below.
+    repeats = any(row.start > best.start and not wanted.isdisjoint(map(fold_name, row.cells)) for row in rows)
+    if n_names > 1 or (n_names and (best is first or not (best.is_data or repeats))):
+        first = best
+    elif first.is_data:
+        if width >= NARROW and first.cells == list(map(str, range(width))):
+            raise DataError("The file's first row, 0, 1, 2 and so on, could be a header or data. Name the columns.")
+        titles = itertools.takewhile(lambda row: len(row.cells) == 1 and not row.is_data, rows)
+        return Layout(delimiter, None, width, _size_of(lines[: max((row.end for row in titles), default=0)]))
+    return Layout(delimiter, first.cells, width, _size_of(lines[: first.end]))
+
+
+def _size_of(lines: list[str]) -> int:
     try:
-        skipped = "".join(lines[: end if has_header else start]).encode()
+        return len("".join(lines).encode())
     except UnicodeError:
         raise _not_utf8() from None
-    return Layout(delimiter, cells if has_header else None, len(cells), len(skipped))
 
 
-def _first_rows(lines: list[str], delimiter: str) -> list[tuple[list[str], int, int]]:
-    """The first rows that hold anything, each with its first line and the line after its last."""
+def _first_rows(lines: list[str], delimiter: str) -> list[_Row]:
+    """The first rows that hold anything."""
     reader = csv.reader((line.removeprefix("\ufeff") for line in lines), delimiter=delimiter, skipinitialspace=True)
     rows, start = [], 0
     try:
         for cells in itertools.islice(reader, HEAD_ROWS):
             if any(cell.strip() for cell in cells):
-                rows.append(([cell.strip() for cell in cells], start, reader.line_num))
+                rows.append(_Row([cell.strip() for cell in cells], start, reader.line_num))
             start = reader.line_num
     except csv.Error:  # With the wrong delimiter, a quote can swallow the rest of the file.
         pass
     return rows
 
 
-def _are_numbers(cells: list[str]) -> bool:
-    return all(cell.lower() in MISSING_WORDS or exact_number(cell.replace(",", ".")) is not None for cell in cells)
-
-
 def _parse(data: bytes, layout: Layout, threaded: bool = True) -> Any:
     names = list(map(str, range(layout.width)))
     body = pa.py_buffer(data)[layout.data_start :]
-    if not re.compile(rb"\S").search(data, layout.data_start):
+    if not body.size:
         return pa.table({name: pa.array([], pa.string()) for name in names})
     bad_rows = []
 
@@ -110,7 +135,7 @@ def _parse(data: bytes, layout: Layout, threaded: bool = True) -> Any:
         return "skip"
 
     try:
-        table = pyarrow.csv.read_csv(
+        return pyarrow.csv.read_csv(
             body,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=threaded, block_size=4 * HEAD_BYTES),
             pyarrow.csv.ParseOptions(
@@ -123,25 +148,27 @@ def _parse(data: bytes, layout: Layout, threaded: bool = True) -> Any:
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
-    except pa.ArrowInvalid as error:
-        if not bad_rows and "UTF8" in str(error):
-            raise _not_utf8() from None
+    except pa.ArrowInvalid:
         if not bad_rows:
             raise DataError("A row is over 1 MiB long, or a quote is never closed. Check the file's quoting.") from None
         if threaded:  # Only a serial read knows row numbers.
             return _parse(data, layout, threaded=False)
-        row, cure = (
-            bad_rows[0].number - 1,
-            f"Give every row a cell per column, and quote cells that hold {layout.delimiter!r}.",
-        )
+        row = bad_rows[0].number - 1
         found = f"Row {row} has {bad_rows[0].actual_columns} cells where the table has {layout.width} columns"
+        cure = f"Give every row a cell per column, and quote cells that hold {layout.delimiter!r}."
         raise DataError(f"{found}: {quote(bad_rows[0].text)}. {cure}", row=row) from None
-    if (
-        f'{layout.delimiter} "'.encode() in data[:HEAD_BYTES]
-    ):  # Arrow keeps the quotes of a cell that starts with a space.
-        unquoted = [pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in table.columns]
-        table = pa.table(unquoted, names)
-    return table
+
+
+def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any) -> None:
+    """Arrow lets a quote that is never properly closed swallow the rows below it."""
+    if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for column in table.columns):
+        return
+    edge = re.escape(layout.delimiter).encode() + rb"\r\n"
+    quoted_cell = re.compile(rb'(?<![^%b])"(?:[^"]++|"")*+(" *(?![^%b]))?' % (edge, edge))
+    for cell in quoted_cell.finditer(data, layout.data_start):
+        if not cell[1] and len(cell[0].splitlines()) > 1:
+            line = len(data[: cell.start() + 1].splitlines())
+            raise DataError(f"A quote on line {line} is never closed: {quote(cell[0].decode())}. Close or remove it.")
 
 
 def _without_empty_rows(table: Any, drop_all: bool) -> Any:

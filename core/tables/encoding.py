@@ -1,7 +1,8 @@
 """Turn a table into the float matrix that trees read, by the rules of a schema."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array, CategoryNumbers
-from treekiln.core.cells import BadCell, read_number
+from treekiln.core.cells import MISSING_IN_NUMBERS, read_number
+from treekiln.core.errors import DataError, listing
 from treekiln.core.schema import Column, Schema
 from treekiln.core.tables.sources import Source, as_table, n_rows_of
 from treekiln.core.tables.table import Cells, Table
 
 BATCH_VALUES = 1 << 22
 _COMMA_NUMBER = re.compile(r"\s*[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?\s*")
-_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*")
+_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")
+_POINT_NUMBER = re.compile(r"\.[0-9]")
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -26,28 +29,39 @@ class FeatureBatches:
     def __init__(self, schema: Schema, source: Source, numbers_are: CategoryNumbers | None = None) -> None:
         self.n_rows = n_rows_of(source)
         self._schema = schema
-        self._matrix: Any = None
-        self._columns: Sequence[Array] = []
-        if not isinstance(source, Table) and schema.all_numbers:
-            schema.locate(None, source.shape[1])
-            self._matrix = source
-        else:
-            table = as_table(source)
-            pairs = zip(schema.columns, schema.locate(table.names, len(table.columns)), strict=True)
-            self._columns = [
-                encode_column(column, table.cells(position)._replace(name=column.name), numbers_are)
-                for column, position in pairs
-            ]
+        self._matrix = None if isinstance(source, Table) else source  # A matrix's numbers are read as they lie.
+        table = as_table(source)
+        _refuse_doubtful_header(schema, table)
+        positions = schema.locate(table.names, len(table.columns))
+        self._encoded = {
+            index: encode_column(column, table.cells(positions[index])._replace(name=column.name), numbers_are)
+            for index, column in enumerate(schema.columns)
+            if self._matrix is None or column.kind != "number"
+        }
 
     def __iter__(self) -> Iterator[Array]:
-        size = max(256, BATCH_VALUES // self._schema.n_features)
+        size = max(1, BATCH_VALUES // self._schema.n_features)
         for start in range(0, max(self.n_rows, 1), size):
-            if self._matrix is None:
-                columns = np.array([column[start : start + size] for column in self._columns], np.float64)
-                yield self._schema.with_derived(columns.T)
-            else:
-                batch = self._matrix[start : start + size]
-                yield batch if isinstance(batch, np.ndarray) else batch.toarray()
+            yield self._schema.with_derived(self._columns_of(slice(start, start + size)))
+
+    def _columns_of(self, rows: slice) -> Array:
+        if self._matrix is None:
+            return np.array([column[rows] for column in self._encoded.values()], np.float64).T
+        batch: Array = self._matrix[rows] if isinstance(self._matrix, np.ndarray) else self._matrix[rows].toarray()
+        if self._encoded:
+            batch = batch.astype(np.float64)
+            for index, column in self._encoded.items():
+                batch[:, index] = column[rows]
+        return batch
+
+
+def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
+    """Where a model has no names to look for and takes text, a file's first row of text might be data."""
+    if table.delimiter and table.names and not (schema.named or schema.all_numbers or schema.names[0] in table.names):
+        raise DataError(
+            f"The file's first row, {listing(table.names, 4)}, could be a header or data, since the model was trained "
+            f"without column names. Give the file the header {listing(schema.names, 4)}."
+        )
 
 
 def encode_column(column: Column, cells: Cells, numbers_are: CategoryNumbers | None = None) -> Array:
@@ -70,28 +84,29 @@ def plain_numbers(cells: Cells) -> Array | None:
     """The column as floats, if Arrow can convert all of it."""
     if pa.types.is_decimal(cells.array.type):  # Arrow's direct conversion does not round correctly.
         return _floats(cells.array.cast(pa.string()))
-    try:
-        if cells.is_number or cells.is_text:
-            _floats(cells.array[:16])  # Arrow is slow to fail on a long column.
-            return _floats(cells.array)
-    except pa.ArrowInvalid:
-        pass
+    if cells.is_number:
+        return _floats(cells.array)
+    for convert in (_floats, _floats_of_untidy_text) if cells.is_text else ():
+        with contextlib.suppress(pa.ArrowInvalid):
+            convert(cells.array[:16])  # Arrow is slow to fail on a long column.
+            return convert(cells.array)
     return None
 
 
+def _floats_of_untidy_text(texts: Any) -> Array:
+    texts = pc.utf8_trim_whitespace(texts)
+    is_missing = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_IN_NUMBERS, texts.type))
+    return _floats(pc.if_else(is_missing, None, texts))
+
+
 def number_reader(cells: Cells) -> Callable[[Any], float]:
-    """`read_number`, or one that takes decimal commas where the column's text shows that it has them."""
+    """`read_number`, or one that takes decimal commas where the column's text shows that it has only those."""
     texts = pc.unique(cells.array).drop_null().to_pylist() if cells.is_text and cells.untyped else []
     with_commas = [text for text in texts if _COMMA_NUMBER.fullmatch(text)]
-    if not with_commas or (not cells.semicolons and all(map(_THOUSANDS.fullmatch, with_commas))):
+    could_be_thousands = not cells.semicolons and all(map(_THOUSANDS.fullmatch, with_commas))
+    if not with_commas or could_be_thousands or any(map(_POINT_NUMBER.search, texts)):
         return read_number
-
-    def read_with_comma(value: Any) -> float:
-        if isinstance(value, str) and _THOUSANDS.fullmatch(value) and "." in value:
-            raise BadCell("beside numbers with decimal commas. Save the file without thousands separators.")
-        return read_number(value.replace(",", ".") if isinstance(value, str) else value)
-
-    return read_with_comma
+    return lambda text: read_number(text and text.replace(",", "."))
 
 
 def _floats(array: Any) -> Array:

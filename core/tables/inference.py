@@ -7,24 +7,27 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
-from treekiln.core.cells import MISSING_WORDS, ZERO_PADDED, BadCell, category_text, exact_number, read_date
+from treekiln.core.cells import MISSING_WORDS, ZERO_PADDED, BadCell, category_text, exact_number, fold, read_date
 from treekiln.core.schema import Column
 from treekiln.core.tables.encoding import number_reader, plain_numbers
 from treekiln.core.tables.table import Cells, first_row, unusable
 
 MAX_CATEGORIES = 10_000
-STRAY_SHARE = 0.05  # Words in up to this share of a numeric column's rows are taken for mistakes.
+STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case, up to this share are slips.
 
 _CURRENCY = "[$€£¥]?"
 _FORMATTED_NUMBER = re.compile(
     rf"[-+(]?{_CURRENCY}\s?-?(\d+|\d{{1,3}}([,.'\s]\d{{3}}){{1,2}}|\d{{1,3}}(,\d{{3}})+)([.,]\d+)?\s?%?{_CURRENCY}\)?"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_OTHER_DATE = re.compile(
-    rf"(\d\d?([-/.])\d\d?\2\d{{4}}|\d\d?/\d\d?/\d\d|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})( .*)?",
+_LIKE_A_DATE = re.compile(
+    r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    rf"|\d\d?[-. /]*{_MONTH}[-, /]*\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T,].*)?",
     re.IGNORECASE,
 )
 _OR_CATEGORICAL = "If the column holds categories, name it in `categorical`."
@@ -33,6 +36,8 @@ _OR_CATEGORICAL = "If the column holds categories, name it in `categorical`."
 def infer_column(cells: Cells, categorical: bool = False) -> Column:
     if not (cells.is_text or cells.is_number or cells.is_date):
         raise unusable(cells.name, str(cells.array.type))
+    if (cells.is_text or pa.types.is_null(cells.array.type)) and cells.array.null_count == len(cells.array):
+        return Column(name=cells.name, kind="category")  # Nothing is known of it, so any later value must be accepted.
     if not categorical and not cells.declared_category:
         if cells.is_number or (cells.is_text and _spells_numbers(cells)):
             return Column(name=cells.name)
@@ -48,8 +53,7 @@ def _spells_numbers(cells: Cells) -> bool:
         values, positions = cells.distinct()
         numbers, failed = _attempt(number_reader(cells), values)
         if failed.any():
-            if cells.untyped or _has_fractions(numbers):
-                _refuse_mistakes(cells, values, positions, numbers, failed)
+            _refuse_mistakes(cells, values, positions, numbers, failed)
             return False
     if _has_fractions(numbers):
         return True
@@ -57,17 +61,13 @@ def _spells_numbers(cells: Cells) -> bool:
 
 
 def _spells_dates(cells: Cells) -> bool:
-    if not pc.any(
-        pc.match_substring_regex(cells.array, r"\d[-/.]\d+[-/.]\d|\d[- ][A-Za-z]{3}|[a-z.] \d+,? \d{4}")
-    ).as_py():
-        return False
     values, positions = cells.distinct()
     seconds, failed = _attempt(read_date, values)
+    words, is_date = np.flatnonzero(failed), ~np.isnan(seconds)
+    is_date[words] = [bool(_LIKE_A_DATE.fullmatch(values[word].strip())) for word in words]
     counts = np.bincount(positions)
-    n_dates, n_words = counts[~np.isnan(seconds)].sum(), counts[failed].sum()
-    words = np.flatnonzero(failed)
-    if len(words) and (n_dates > n_words or all(_OTHER_DATE.fullmatch(values[word].strip()) for word in words)):
-        problem = f"which is not a date in the form 2024-01-31. Write dates that way. {_OR_CATEGORICAL}"
+    if len(words) and counts[is_date].sum() > counts[failed & ~is_date].sum():
+        problem = f"which is not a date in the form 2024-01-31 or 2024-01-31T18:30:00. Write it so. {_OR_CATEGORICAL}"
         raise BadCell(problem).at(cells.name, first_row(positions, words[0]), values[words[0]])
     return not len(words)
 
@@ -93,8 +93,8 @@ def _refuse_mistakes(cells: Cells, values: list[Any], positions: Array, numbers:
     n_numbers, n_words = counts[is_number].sum(), counts[failed].sum()
     few_words = n_words <= max(1, STRAY_SHARE * n_numbers) or len(words) <= 3 < is_number.sum() / 4
     if all(_FORMATTED_NUMBER.fullmatch(values[word].strip()) for word in words):
-        problem = "a formatted number. Save it without thousands separators, currency or percent signs."
-    elif n_numbers > n_words and few_words:
+        problem = "a formatted number. Save it with a decimal point and no thousands separator, currency or % sign."
+    elif n_numbers > n_words and few_words and (cells.untyped or _has_fractions(numbers)):
         problem = "but is otherwise numbers. Correct the cell, or leave it empty if the value is missing."
     else:
         return
@@ -118,6 +118,9 @@ def _categories(cells: Cells) -> tuple[str, ...]:
     for text, count in zip(texts, np.bincount(positions).tolist(), strict=True):
         if text is not None:
             counts[text] += count
+    commonest = {fold(text): count for text, count in reversed(counts.most_common())}
+    # A slip such as "PARIS" among many "Paris" gets no category of its own, and so is read as the usual spelling.
+    counts = Counter({text: count for text, count in counts.items() if count > STRAY_SHARE * commonest[fold(text)]})
     # Ties at the limit all go, so row order does not matter and a column of unique ids keeps nothing.
     too_rare = counts.most_common(MAX_CATEGORIES + 1)[-1][1] if len(counts) > MAX_CATEGORIES else 0
     return tuple(sorted(text for text, count in counts.items() if count > too_rare))

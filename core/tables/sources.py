@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,11 +19,19 @@ from treekiln.core.tables.table import Table
 Source = Any  # A `Table`, a numeric 2-D NumPy array, or a SciPy CSR matrix.
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM, _NPY = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"\x93NUMPY"
-_OTHER_FORMATS = {b"\x1f\x8b": "compressed with gzip", b"PK\x03\x04": "a spreadsheet or a zip archive"}
+_MAX_EMPTY_SIDE = 100_000  # A few bytes of .npy can claim any number of empty rows or columns.
+_OTHER_FORMATS = {
+    rb"\x1f\x8b": "compressed with gzip",
+    rb"PK\x03\x04": "a spreadsheet or a zip archive",
+    rb'\s*(\{\s*"|\[\s*[\[{])': "JSON",
+    rb"[-+.0-9]+( qid:[0-9]+)?( [0-9]+:[-+.0-9e]+){2}": "in LIBSVM format",
+}
 
 
 def open_source(data: Any, expected: Sequence[str], training: bool = False) -> Source:
     """`expected` are column names that help to find a CSV file's header. Bytes are a file's content."""
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
         data = read_file(data)
     if isinstance(data, bytes):
@@ -31,7 +40,7 @@ def open_source(data: Any, expected: Sequence[str], training: bool = False) -> S
         return _from_array(data)
     if isinstance(data, list | tuple):
         return _from_rows(data)
-    if hasattr(data, "tocsr") and data.ndim == 2:
+    if hasattr(data, "tocsr") and data.ndim == 2 and data.dtype.kind in "fiub":
         return data.tocsr()
     if hasattr(data, "iloc") and data.ndim == 2:  # pandas; labels 0, 1, 2... are what it makes up for an array
         names = None if list(data.columns) == list(range(data.shape[1])) else list(map(str, data.columns))
@@ -39,7 +48,7 @@ def open_source(data: Any, expected: Sequence[str], training: bool = False) -> S
     if hasattr(data, "get_columns"):  # Polars
         return Table(list(data.columns), data.get_columns(), len(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return Table(data.schema.names, data.columns, len(data))
+        return _from_arrow(data)
     raise DataError(
         f"A {type(data).__name__} cannot be read as a table. Give a 2-D NumPy array, a pandas, Polars or Arrow table, "
         "a SciPy sparse matrix, a list of rows or a file's path."
@@ -51,10 +60,21 @@ def n_rows_of(source: Source) -> int:
 
 
 def as_table(source: Source) -> Table:
-    if isinstance(source, Table):
-        return source
-    matrix = source if isinstance(source, np.ndarray) else source.toarray()
-    return Table(None, list(matrix.T), len(matrix))
+    return source if isinstance(source, Table) else Table(None, _MatrixColumns(source), source.shape[0])
+
+
+class _MatrixColumns(Sequence[Any]):
+    """A sparse matrix is made dense only in the columns that are asked for."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix
+
+    def __len__(self) -> int:
+        return int(self._matrix.shape[1])
+
+    def __getitem__(self, position: Any) -> Any:
+        column = self._matrix[:, [position]]
+        return (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
 
 
 def header_of(head: bytes, expected: Sequence[str]) -> list[str] | None:
@@ -86,24 +106,27 @@ def _from_bytes(data: bytes, expected: Sequence[str], training: bool) -> Source:
 
 def _refuse_other_formats(data: bytes) -> None:
     for start, what in _OTHER_FORMATS.items():
-        if data.startswith(start):
+        if re.match(start, data):
             raise DataError(f"The file is {what}. Give it as plain CSV, Parquet or Arrow.")
 
 
 def _from_arrow(table: Any) -> Table:
     table.validate(full=True)
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]  # pandas' unnamed index
-    return Table(names, [table.column(name) for name in names], len(table))
+    names = table.schema.names
+    kept = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' index
+    return Table([names[position] for position in kept], table.select(kept).columns, len(table))
 
 
 def _from_array(array: Any) -> Source:
+    if not array.nbytes and max(array.shape, default=0) > _MAX_EMPTY_SIDE:
+        raise DataError(f"The array has shape {array.shape} but holds nothing. Give an array of values.")
     if array.dtype.names and array.ndim == 1:
         return Table(list(array.dtype.names), [array[name] for name in array.dtype.names], len(array))
     if array.ndim != 2:
         raise DataError(f"The array has shape {array.shape}. Give (rows, columns); for one row, use reshape(1, -1).")
     if array.dtype.kind not in "fiub":
         return Table(None, list(array.T), len(array))
-    return array.astype(np.float64).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+    return np.ma.filled(array.astype(np.float64), np.nan) if np.ma.is_masked(array) else np.asarray(array)
 
 
 def _from_rows(rows: Sequence[Any]) -> Table:

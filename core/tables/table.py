@@ -9,8 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
-from treekiln.core.cells import BadCell, category_text
+from treekiln.core.cells import BadCell, category_text, is_missing
 from treekiln.core.errors import DataError, quote
+
+_OBJECT = np.dtype(object)
+_PLAIN_KINDS: list[set[type]] = [{int, float}, {bool}, {str, np.str_}]
 
 
 class Cells(NamedTuple):
@@ -87,22 +90,35 @@ def generated_name(position: int) -> str:
 
 
 def cells_of(name: str, values: Any) -> Cells:
-    untyped = False
     try:
-        if hasattr(values, "to_arrow"):  # Polars
-            values = values.to_arrow()
-        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
-            values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        array, untyped = _as_arrow(values), False
     except (pa.ArrowException, OverflowError, TypeError, ValueError):  # Mixed types: read them as a CSV's would be.
         array, untyped = _as_text(name, values), True
-    if declared_category := pa.types.is_dictionary(array.type):
-        array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
-        array = array.cast(array.type.value_type)
-    array = array.cast(_plain(array.type))
+    try:
+        if declared_category := pa.types.is_dictionary(array.type):
+            array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
+            array = array.cast(array.type.value_type)
+        array = array.cast(_plain(array.type))
+    except pa.ArrowException:
+        raise unusable(name, str(array.type)) from None
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return Cells(name, array, untyped, declared_category)
+
+
+def _as_arrow(values: Any) -> Any:
+    if hasattr(values, "to_arrow"):  # Polars
+        return values.to_arrow()
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    if getattr(values, "dtype", _OBJECT) == _OBJECT:
+        values = [value if isinstance(value, str) or not is_missing(value) else None for value in values]
+        kinds = set(map(type, values)) - {type(None)}
+        if not any(kinds <= plain for plain in _PLAIN_KINDS):
+            raise TypeError("Given other objects, Arrow can cut times to dates, take numbers for times, or crash.")
+    return pa.array(values, from_pandas=True)
 
 
 def _plain(arrow_type: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from treekiln.core.aliases import Array, Label
-from treekiln.core.cells import BadCell, category_text, exact_number
+from treekiln.core.cells import BadCell, category_text, exact_number, fold
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.params import Objective
@@ -30,7 +30,7 @@ class Target(NamedTuple):
 def vector_cells(name: str, values: Any, n_rows: int) -> Cells:
     """A column that was passed beside the table."""
     if getattr(values, "ndim", 1) == 2 and values.shape[1] == 1:
-        values = np.asarray(values)[:, 0]
+        values = values[:, 0] if isinstance(values, np.ma.MaskedArray) else np.asarray(values).reshape(-1)
     if (
         isinstance(values, str | bytes | dict | set)
         or not hasattr(values, "__len__")
@@ -54,6 +54,9 @@ def read_target(cells: Cells, objective: Objective, positive_class: Label | None
         raise DataError(f"{holds} A classifier needs rows of at least two classes.", cells.name)
     if len(classes) > MAX_OUTPUTS:
         raise DataError(f"{holds} The limit is {MAX_OUTPUTS} classes; for a quantity, use regression.", cells.name)
+    if objective != "multiclass" and len({fold(str(label)) for label in classes}) < len(classes):
+        cure = "Spell each class one way or, if they really differ, use objective=multiclass."
+        raise DataError(f"{holds} Some differ only in letter case. {cure}", cells.name)
     if objective == "binary" and len(classes) > 2:
         raise DataError(f"{holds} A binary model needs exactly two; use objective=multiclass.", cells.name)
     if positive_class is not None:
@@ -97,11 +100,12 @@ def read_flags(cells: Cells) -> Array:
 
 def _holds_quantities(cells: Cells) -> bool:
     """Numbers are classes if there are two whole ones, or a few consecutive ones from 0 or 1 that each repeat."""
-    if cells.is_date:
+    kind = infer_column(cells).kind
+    if kind == "date":
         raise DataError(
             f"The target {quote(cells.name)} holds dates. Convert it to a number, such as days.", cells.name
         )
-    if pa.types.is_boolean(cells.array.type) or infer_column(cells).kind != "number":
+    if pa.types.is_boolean(cells.array.type) or kind != "number":
         return False
     numbers = _finite_numbers(cells)
     if len(np.unique(numbers[:1000])) > MAX_GUESSED_CLASSES or (np.floor(numbers) != numbers).any():
@@ -134,9 +138,9 @@ def _labels(cells: Cells) -> tuple[list[Any], Array]:
 def _positions_among(classes: Sequence[Label], labels: Sequence[Label]) -> list[int | None]:
     """Labels match classes by spelling, so that the text "1" of a query or a command line finds the number 1."""
     by_text = {category_text(label): position for position, label in enumerate(classes)}
-    by_folded_text = {(text or "").casefold(): position for text, position in by_text.items()}
+    by_folded_text = {fold(text or ""): position for text, position in by_text.items()}
     texts = [category_text(label) or "" for label in labels]
-    return [by_text.get(text, by_folded_text.get(text.casefold())) for text in texts]
+    return [by_text.get(text, by_folded_text.get(fold(text))) for text in texts]
 
 
 def _finite_numbers(cells: Cells, limit: float = MAX_MAGNITUDE) -> Array:
