@@ -1,0 +1,169 @@
+"""The `treekiln` command. Each command imports what it needs, so that `--help` and mistakes answer at once."""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import treekiln as tk
+from treekiln.cli import reports
+from treekiln.cli.options import COLLECTS_UNKNOWN, unknown_options, with_options
+from treekiln.core.aliases import CategoryNumbers, Output
+from treekiln.core.errors import FileError, ParameterError, quote
+from treekiln.core.files import read_file, replacing
+from treekiln.core.params import Params, parse_params
+from treekiln.service.references import check_name
+from treekiln.service.settings import Settings, read_settings
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Parquet or Arrow file.")]
+SERVER_PANEL = "Server (each is also a TREEKILN_* variable)"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"treekiln {tk.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False) -> None:
+    """Train, compile and serve gradient-boosted trees."""
+
+
+@app.command(context_settings=COLLECTS_UNKNOWN)
+@with_options(Params, "Parameters (what is left unset is chosen from the data)")
+def train(
+    context: typer.Context,
+    data: DataFile,
+    target: Annotated[str, typer.Option(help="The column to predict.")],
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    weight: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
+    valid: Annotated[str | None, typer.Option(help="A file of validation rows, or a column that flags them.")] = None,
+    categorical: Annotated[list[str] | None, typer.Option(help="Further columns to read as categories: a,b.")] = None,
+    **params: Any,
+) -> None:
+    """Train a model on a table."""
+    from treekiln.cli.progress import progress_bar
+
+    params |= unknown_options([str(data), *context.args])
+    parse_params(params)
+    valid_file = Path(valid) if valid is not None and os.path.isfile(valid) else None  # noqa: PTH113 (never raises)
+    _check_output(out, data, valid_file)
+    marked = [name for names in categorical or () for name in names.split(",") if name]
+    with progress_bar() as show:
+        model = tk.train(
+            data, None, weight, None, valid_file or valid, marked, target=target, on_progress=show, **params
+        )
+    model.save(out)
+    print(*reports.overview(model.describe()), f"Saved to {out}.", sep="\n")
+
+
+@app.command()
+def predict(
+    model_file: ModelFile,
+    data: DataFile,
+    out: Annotated[Path | None, typer.Option(help="The CSV file to write.", show_default="standard output")] = None,
+    output: Annotated[Output, typer.Option(help="What to give for each row.")] = "value",
+    categories: Annotated[CategoryNumbers | None, typer.Option(help="What numbers among text categories are.")] = None,
+    threads: Annotated[int | None, typer.Option(help="Threads to use.", show_default="all")] = None,
+) -> None:
+    """Score a table, and write a CSV line for each of its rows."""
+    from treekiln.cli.csv_output import write_predictions
+
+    if out is not None:
+        _check_output(out, data, model_file)
+    model = tk.load(model_file)
+    scores = model.predict(data, output, threads, categories=categories)
+    if out is None:
+        write_predictions(model, scores, output, sys.stdout.buffer)
+    else:
+        with replacing(out) as file:
+            write_predictions(model, scores, output, file)
+
+
+@app.command()
+def inspect(
+    model_file: ModelFile, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show a model's features, their importance, its metrics and its engine."""
+    description = tk.load(model_file).describe()
+    if as_json:
+        print(json.dumps(description, indent=2))
+    else:
+        print(*reports.overview(description), *reports.details(description), sep="\n")
+
+
+@app.command()
+@with_options(Settings, SERVER_PANEL)
+def serve(
+    models: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]MODEL...", help="Files to add.")] = None,
+    **options: Any,
+) -> None:
+    """Serve the stored models over HTTP, and train new ones."""
+    settings, files = read_settings(options), _named_files(models or [])
+    from treekiln.service import server
+
+    server.serve(settings, files)
+
+
+@app.command()
+@with_options(Settings, SERVER_PANEL)
+def demo(**options: Any) -> None:
+    """Train on generated customers, serve the model, and show a first request."""
+    settings = read_settings(options)
+    from treekiln.cli.demo import NAME, TARGET, first_request, make_customers
+    from treekiln.cli.progress import progress_bar
+    from treekiln.service import server
+
+    with progress_bar() as show:
+        model = tk.train(make_customers(), target=TARGET, on_progress=show)
+    print(*reports.overview(model.describe()), sep="\n", flush=True)
+    server.serve(settings, {NAME: model.to_bytes()}, lambda *address: print(first_request(*address), flush=True))
+
+
+def _named_files(arguments: list[str]) -> dict[str, bytes]:
+    files = {}
+    for argument in arguments:
+        name, has_name, path = argument.partition("=")
+        if not has_name or "/" in name:  # Folders such as date=2027-01-05 are common.
+            name, path = Path(argument).stem, argument
+        try:
+            check_name(name)
+        except ParameterError as error:
+            raise ParameterError(f"{error} Name the model with NAME={path}.") from None
+        if name in files:
+            raise ParameterError(f"Two models would be called {quote(name)}. Name one of them with NAME={path}.")
+        files[name] = read_file(path)
+    return files
+
+
+def _check_output(out: Path, *inputs: Path | None) -> None:
+    """Refuse before the work what would fail after it, or would destroy an input."""
+    if out.is_dir() or not (out.exists() or os.access(out.parent, os.W_OK)):
+        raise FileError(f"Cannot write {str(out)!r}. Give --out a file in a writable folder that exists.")
+    if out.is_file() and any(each is not None and each.exists() and out.samefile(each) for each in inputs):
+        raise FileError(f"--out would overwrite the input {str(out)!r}. Give another file.")
+
+
+def main() -> None:
+    log = logging.getLogger("treekiln")
+    log.setLevel(logging.INFO)
+    log.addHandler(_CurrentStderr())
+    try:
+        app()
+    except tk.TreekilnError as error:
+        sys.exit(f"Error: {error}")
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks the stream up each time, because a progress bar replaces it to keep its own line intact."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)

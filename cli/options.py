@@ -1,0 +1,56 @@
+"""Give a command an option for each field of a pydantic model, so that parameters are declared once."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from treekiln.core.errors import ParameterError, quote
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+# Lets an option that a command lacks reach `parse_params`, which knows other libraries' spellings.
+COLLECTS_UNKNOWN = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def with_options(model: type[BaseModel], panel: str) -> Callable[[Command], Command]:
+    """The options arrive in the command's `**` argument, as text or None. The model parses them."""
+
+    def extend(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [_option(name, field, panel) for name, field in model.model_fields.items() if not field.exclude]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        return command
+
+    return extend
+
+
+def _option(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
+    choices = f" One of: {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
+    option = typer.Option(
+        help=f"{field.description}{choices}".replace("`", ""),
+        metavar="VALUE",
+        show_default=field.default is not None and str(field.default),
+        rich_help_panel=panel,
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
+    )
+
+
+def unknown_options(words: Sequence[str]) -> dict[str, Any]:
+    """Read the `--name value` and `--name=value` pairs among the words left over. One word is the table."""
+    pairs, tables, remaining = {}, [], iter(words)
+    for word in remaining:
+        if word.startswith("--"):
+            name, has_value, value = word[2:].partition("=")
+            pairs[name.replace("-", "_")] = value if has_value else next(remaining, "")
+        else:
+            tables.append(word)
+    if len(tables) > 1:
+        raise ParameterError(f"{quote(tables[1])} is one argument too many. Give one table, and options.")
+    return pairs

@@ -1,0 +1,35 @@
+"""Describe a model in words. Names from users' data are shown with their control characters escaped."""
+
+from typing import Any
+
+from treekiln.core.errors import listing, quote
+
+_SPLITS = {"train": "training rows", "valid": "validation rows", "holdout": "rows held out to find the round count"}
+
+
+def overview(description: dict[str, Any]) -> list[str]:
+    target = f" for {quote(description['target'])}" if description["target"] else ""
+    sizes = f"{len(description['features'])} features, {description['n_trees']} trees, {description['n_leaves']} leaves"
+    lines = [f"A {description['task']} model{target}: {sizes}."]
+    if description["classes"]:
+        lines.append(f"Classes: {listing(description['classes'])}.")
+    for split, metrics in (description["metrics"] or {}).items():
+        scores = ", ".join(f"{name} {value:.5g}" for name, value in metrics.items() if name != "n_rows")
+        lines.append(f"On {metrics['n_rows']:,} {_SPLITS.get(split, split)}: {scores}.")
+    return lines
+
+
+def details(description: dict[str, Any]) -> list[str]:
+    engine, features = description["engine"], description["features"]
+    lines = [f"Engine: {engine['one_row']} for one row, {engine['batch']} from {engine['batch_from_rows']} rows."]
+    if description["params"]:
+        settings = (f"{name}={value}" for name, value in description["params"].items() if value is not None)
+        lines.append(f"Parameters: {' '.join(settings)}")
+    names = [repr(feature["name"])[1:-1] for feature in features]
+    width, total_gain = max(len("feature"), *map(len, names)), sum(feature["gain"] for feature in features)
+    lines += ["", f"{'feature':<{width}}  {'kind':<8}  {'gain':>6}  {'splits':>7}"]
+    for name, feature in zip(names, features, strict=True):
+        gain = f"{feature['gain'] / total_gain:.1%}" if total_gain else "-"
+        row = f"{name:<{width}}  {feature['kind']:<8}  {gain:>6}  {feature['splits']:>7}"
+        lines.append(f"{row}  {listing(feature.get('categories', ()), 4)}".rstrip())
+    return lines

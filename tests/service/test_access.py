@@ -1,0 +1,56 @@
+import re
+
+import pytest
+from servers import Server
+
+from treekiln.service.settings import read_settings
+
+PROBES = {"/healthz", "/readyz"}
+
+
+def routes(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    return [(method, re.sub(r"\{.*?\}", "x", path)) for path in paths.keys() - PROBES for method in paths[path]]
+
+
+def test_every_route_but_the_probes_needs_the_key(tmp_path):
+    with Server(tmp_path, TREEKILN_API_KEY="open sesame") as server:
+        http = server.http
+        assert len(routes(http)) >= 12
+        for method, path in routes(http):
+            for wrong in ({}, {"authorization": "Bearer open"}, {"authorization": "Basic open sesame"}):
+                assert http.request(method, path, headers=wrong).status_code == 401
+            assert http.request(method, path, headers={"authorization": "Bearer open sesame"}).status_code != 401
+        assert [http.get(path).status_code for path in PROBES] == [200, 200]
+
+
+def test_beyond_loopback_a_key_is_generated_and_kept_out_of_the_log(tmp_path):
+    with Server(tmp_path, TREEKILN_HOST="0.0.0.0") as server:
+        key = (tmp_path / "api-key").read_text().strip()
+        assert server.http.get("/models").status_code == 401
+        assert server.http.get("/models", headers={"authorization": f"Bearer {key}"}).json() == {"models": []}
+        assert key not in server.log
+        assert (tmp_path / "api-key").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"origin": "https://elsewhere.example"}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://localhost:1", "host": "localhost:2"}, 403),
+        ({"origin": "http://rebound.example", "host": "rebound.example"}, 403),
+        ({"origin": "http://localhost:2", "host": "localhost:2"}, 200),
+        ({"host": "[::1]:8000"}, 200),
+    ],
+)
+def test_without_a_key_other_origins_are_refused(http, headers, status):
+    assert http.get("/models", headers=headers).status_code == status
+
+
+def test_options_override_variables_and_a_kubernetes_link_is_no_port(monkeypatch):
+    monkeypatch.setenv("TREEKILN_PORT", "tcp://10.0.0.1:80")
+    monkeypatch.setenv("TREEKILN_STORE", "from-variable")
+    assert read_settings({"port": None}).port == 8000
+    assert str(read_settings({}).store) == "from-variable"
+    assert str(read_settings({"store": "from-option"}).store) == "from-option"

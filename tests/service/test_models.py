@@ -1,0 +1,150 @@
+import signal
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from customers import customers
+from servers import Server, run
+
+import treekiln as tk
+
+
+def constant(value, columns="ab"):
+    """A model file that always predicts `value`."""
+    rows = [dict.fromkeys(columns, 0.0)] * 2
+    return tk.train(rows, [value, value], objective="regression", n_estimators=1).to_bytes()
+
+
+def ask(http, reference):
+    reply = http.post("/predict", json={"model": reference, "rows": [[0, 0]]}).json()
+    return reply["version"], reply["predictions"][0]
+
+
+def test_only_a_promotion_or_the_alias_route_moves_live(http):
+    first, second = (http.post("/models/moved", content=constant(value)) for value in (10, 20))
+    assert (first.status_code, first.json()["version"], first.json()["live"]) == (201, 1, 1)
+    assert (second.json()["version"], second.json()["live"]) == (2, 1)
+    assert [ask(http, f"moved{end}") for end in ("", "@live", "@latest", ":2")] == [(1, 10), (1, 10), (2, 20), (2, 20)]
+    assert http.post("/models/moved?promote=true", content=constant(30)).json()["live"] == 3
+    assert ask(http, "moved") == (3, 30)
+    assert http.put("/models/moved/aliases/live", json={"version": 2}).json()["live"] == 2
+    http.put("/models/moved/aliases/canary", json={"version": 1})
+    assert (ask(http, "moved"), ask(http, "moved@canary")) == ((2, 20), (1, 10))
+    (listed,) = (model for model in http.get("/models").json()["models"] if model["name"] == "moved")
+    assert listed.items() >= {"version": 2, "latest": 3, "aliases": {"live": 2, "canary": 1}}.items()
+
+
+@pytest.mark.parametrize(("columns", "words"), [("ba", "order of the features"), ("ac", "'c (number)'")])
+def test_a_promotion_that_would_break_clients_needs_force(http, columns, words):
+    url = f"/models/changed-{columns}"
+    http.post(url, content=constant(1))
+    refusal = http.post(f"{url}?promote=true", content=constant(2, columns))
+    assert refusal.status_code == 409
+    assert words in refusal.json()["error"]
+    assert http.post(url, content=constant(2, columns)).json()["version"] == 2
+    assert http.put(f"{url}/aliases/live", json={"version": 2}).status_code == 409
+    assert http.put(f"{url}/aliases/live?force=true", json={"version": 2}).json()["live"] == 2
+
+
+def test_a_promotion_that_swaps_the_classes_needs_force(http, churn_model):
+    swapped = tk.train(customers(), target="churned", n_estimators=1, positive_class="no")
+    http.post("/models/swapped", content=churn_model.to_bytes())
+    reply = http.post("/models/swapped?promote=true", content=swapped.to_bytes())
+    assert "order of the classes" in reply.json()["error"]
+
+
+def test_deletion_spares_aliased_versions_and_never_frees_a_number(http):
+    for value in (1, 2, 3):
+        http.post("/models/pruned", content=constant(value))
+    http.put("/models/pruned/aliases/beta", json={"version": 2})
+    attempts = [":1", ":2", "", "@latest", ":3?all=true", "/aliases/live"]
+    assert [http.delete(f"/models/pruned{end}").status_code for end in attempts] == [409, 409, 422, 422, 422, 409]
+    assert http.delete("/models/pruned:3").json() == {"name": "pruned", "deleted": [3], "live": 1}
+    assert http.delete("/models/pruned/aliases/beta").status_code == 204
+    assert http.delete("/models/pruned:2").status_code == 200
+    assert http.delete("/models/pruned?all=true").json()["deleted"] == [1]
+    assert http.get("/models/pruned").status_code == 404
+    assert http.post("/models/pruned", content=constant(4)).json()["live"] == 4
+
+
+def test_description_and_download(http, churn_model):
+    described = http.get("/models/churn").json()
+    assert [(feature["name"], feature["kind"]) for feature in described["features"]] == [
+        ("months", "number"),
+        ("fee", "number"),
+        ("plan", "category"),
+    ]
+    assert (described["classes"], described["n_trees"], described["params"]["n_estimators"]) == (["no", "yes"], 20, 20)
+    assert [each["version"] for each in described["versions"]] == [1]
+    assert http.get("/models/churn:1/file").content == churn_model.to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "body", "status", "words"),
+    [
+        ("POST", "/models/churn?promote=true", b"not a model", 422, ".tkm"),
+        ("POST", "/models/churn?promote=true", "cut", 422, "damaged"),
+        ("POST", "/models/churn?promote=maybe", b"x", 422, "`promote`"),
+        ("POST", "/models/churn?promot=true", b"x", 422, "Did you mean 'promote'"),
+        ("POST", "/models/.hidden", b"x", 422, "letters, digits"),
+        ("PUT", "/models/churn/aliases/live", b'{"version": 7}', 404, "no version 7"),
+        ("PUT", "/models/churn/aliases/live", b'{"version": "one"}', 422, "`version`"),
+        ("PUT", "/models/churn/aliases/latest", b'{"version": 1}', 422, "newest"),
+        ("GET", "/model", b"", 404, "/docs"),
+        ("GET", "/predict", b"", 405, "/docs"),
+    ],
+)
+def test_a_mistake_leaves_the_model_as_it_was(http, churn_model, method, url, body, status, words):
+    reply = http.request(method, url, content=churn_model.to_bytes()[:-9] if body == "cut" else body)
+    assert reply.status_code == status
+    assert words in reply.json()["error"]
+    assert http.get("/models/churn@latest").json()["version"] == 1
+
+
+def test_each_reply_comes_wholly_from_one_version_during_swaps(http):
+    files, done = [constant(version) for version in range(1, 25)], threading.Event()
+    http.post("/models/swapping", content=files[0])
+
+    def keep_asking():
+        answers = [ask(http, "swapping")]
+        while not done.is_set():
+            answers.append(ask(http, "swapping"))
+        return answers
+
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(keep_asking) for _ in range(3)]
+        try:
+            for file in files[1:]:
+                http.post("/models/swapping?promote=true", content=file).raise_for_status()
+        finally:
+            done.set()
+    versions, values = np.array([answer for client in clients for answer in client.result()]).T
+    assert len(set(versions)) > 1
+    assert (versions == values).all()
+    assert ask(http, "swapping:2") == (2, 2)  # It has left memory by now.
+
+
+def test_a_killed_server_comes_back_with_its_models_and_its_rollback(tmp_path):
+    store, file = tmp_path / "store", tmp_path / "price.tkm"
+    file.write_bytes(constant(1))
+    with Server(store, file) as server:
+        server.http.post("/models/price?promote=true", content=constant(2))
+        server.http.post("/models/broken", content=constant(5))
+        assert "Another server" in run("serve", "--store", store, "--port", 0).stderr
+        server.stop(signal.SIGKILL)
+    next(store.glob("models/broken.*")).write_bytes(b"")
+
+    with Server(store, file) as server:
+        assert (ask(server.http, "price"), ask(server.http, "price:1")) == ((2, 2), (1, 1))
+        assert "cannot be opened" in server.http.get("/models/broken").json()["error"]
+        assert server.http.post("/models/broken?promote=true&force=true", content=constant(6)).json()["live"] == 2
+    file.write_bytes(constant(3))
+    with Server(store, f"price={file}") as server:
+        assert ask(server.http, "price") == (3, 3)
+
+
+def test_a_store_from_a_later_release_is_left_alone(tmp_path):
+    sqlite3.connect(tmp_path / "index.sqlite").execute("PRAGMA user_version = 99").connection.close()
+    assert "Upgrade treekiln" in run("serve", "--store", tmp_path, "--port", 0).stderr

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from treekiln.service.messages import JobReply, ModelList, PredictReply, VersionReply
+
+
+def try_example(http, method, path, media_type=None):
+    """Send what the documentation page fills in."""
+    operation = http.get("/openapi.json").json()["paths"][path][method]
+    query = {}
+    for parameter in operation.get("parameters", ()):
+        if parameter["in"] == "path":
+            path = path.replace(f"{{{parameter['name']}}}", parameter["schema"]["examples"][0])
+        elif "example" in parameter:
+            query[parameter["name"]] = parameter["example"]
+    body, headers = None, {}
+    if media_type:
+        body, headers = operation["requestBody"]["content"][media_type]["example"], {"content-type": media_type}
+        body = body if isinstance(body, str) else json.dumps(body)
+    return http.request(method, path, params=query, content=body, headers=headers).raise_for_status().json()
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
+def test_the_examples_work_and_replies_fit_their_schemas(http, media_type):
+    assert "swagger" in http.get("/", follow_redirects=True).text
+    job = JobReply.model_validate(try_example(http, "post", "/train", media_type), extra="forbid")
+    assert job.state == "succeeded"
+    reply = PredictReply.model_validate(try_example(http, "post", "/predict", media_type), extra="forbid")
+    assert reply.labels[0] == "yes"
+    assert "example" in [model.name for model in ModelList.model_validate(try_example(http, "get", "/models")).models]
+    assert VersionReply.model_validate(try_example(http, "get", "/models/{ref}")).task == "binary"
+    assert try_example(http, "put", "/models/{name}/aliases/{alias}", "application/json")["live"] == 1
