@@ -17,8 +17,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from treekiln.core.errors import ModelError
 from treekiln.core.aliases import Array
+from treekiln.core.errors import ModelError
 
 Link = Literal["identity", "sigmoid", "softmax", "exp"]
 LINKS: tuple[Link, ...] = get_args(Link)

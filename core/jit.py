@@ -29,17 +29,17 @@ log = logging.getLogger("treekiln")
 
 # fastmath stays off: NaN means missing, and sums must not depend on the vector width.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
-INLINE_OPTIONS = {**_OPTIONS, "forceinline": True}
+INLINE_OPTIONS: Any = {**_OPTIONS, "forceinline": True}
 
 
 def helper(function: Function) -> Function:
     """Make a function callable from kernels."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return register_jitable(**_OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """Make a function callable from kernels, and have it merged into the loops that call it."""
-    return cast(Function, register_jitable(**INLINE_OPTIONS)(function))
+    return register_jitable(**INLINE_OPTIONS)(function)
 
 
 def implements(generic: Callable[..., Any], tables: type) -> Callable[[Function], Function]:
@@ -94,7 +94,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -memory.ctypes.data % CACHE_LINE
-    return memory[skip : skip + size].view(dtype).reshape(shape)
+    aligned: Array = memory[skip : skip + size].view(dtype)
+    return aligned.reshape(shape)
 
 
 class _StampedCache(FunctionCache):

@@ -75,7 +75,7 @@ def _find_leaves(
         n_left = 0
         for index in range(n_walking):
             walker = np.int64(walkers[index])
-            place = walker & (1 << ROW_SHIFT) - 1
+            place = int(walker & (1 << ROW_SHIFT) - 1)
             entry = entries[np.int64(roots[place]) + np.int64(found[place])]
             found[place], goes_on = _step(entry, at(codes, walker >> ROW_SHIFT), n_rows)
             walkers[n_left] = walker

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench constraints
+
+demo: .venv/runtime-installed
+	$(BIN)/treekiln demo
+
+test: .venv/dev-installed
+	$(BIN)/pytest
+
+# mypy and import-linter see the folders under their import names through a tree of links.
+lint: .venv/dev-installed
+	rm -rf .typing && mkdir -p .typing/treekiln
+	for path in api/*.py core trainer compiler service cli; do ln -s ../../$$path .typing/treekiln/; done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.typing $(BIN)/lint-imports
+
+bench: .venv/dev-installed
+	$(BIN)/python benchmarks/predict.py
+	$(BIN)/python benchmarks/train.py
+
+# Pin the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear build/pinning
+	build/pinning/bin/python -m pip install --quiet --editable '.[dev]'
+	build/pinning/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("treekiln needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/runtime-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/runtime-installed
