@@ -103,17 +103,26 @@ def _find_edges(ascending: Array, max_bin: int, scratch: Array, edges: Array) ->
 
     heavy = 0.0 if n_runs <= max_bin else n_values / max_bin
     light_rows, light_bins = n_values, max_bin
+    n_stretches, after_heavy = 0, True  # Heavy values part the light ones into stretches, which each need a bin.
     for run in range(n_runs):
-        if run_starts[run + 1] - run_starts[run] >= heavy:
+        is_heavy = run_starts[run + 1] - run_starts[run] >= heavy
+        if is_heavy:
             light_rows -= run_starts[run + 1] - run_starts[run]
             light_bins -= 1
+        elif after_heavy:
+            n_stretches += 1
+        after_heavy = is_heavy
 
     n_edges = filled = 0
     for run in range(n_runs - 1):
         start, stop = run_starts[run], run_starts[run + 1]
         if stop - start < heavy:
             filled += stop - start
-            if light_bins == 1 or (filled * light_bins < light_rows and run_starts[run + 2] - stop < heavy):
+            if run_starts[run + 2] - stop >= heavy:
+                n_stretches -= 1
+                if light_bins == 1 and n_stretches > 0:  # Too few bins: this stretch joins the heavy value.
+                    continue
+            elif light_bins <= n_stretches or filled * light_bins < light_rows:
                 continue
             light_bins -= 1
         light_rows -= filled
