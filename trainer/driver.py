@@ -49,7 +49,7 @@ class TreeGrower:
         """`order` and `n_drawn` are as `draw_rows` gives."""
         work, count_bits = self._work, n_drawn.bit_length()
         tree = work.tree[0]
-        tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, len(order), count_bits)
+        tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, count_bits)
         tree["count_bits"], tree["n_drawn"], tree["n_features"] = count_bits, n_drawn, len(features)
         tree["output"], tree["step"] = output, START
         work.order[: len(order)], work.features[: len(features)], self._counters[OVER] = order, features, 0
@@ -62,9 +62,9 @@ class TreeGrower:
         return GrownTree(splits, work.leaves[: tree["n_leaves"]].copy(), left_bins)
 
 
-def _choose_units(magnitudes: Magnitudes, n_rows: int, count_bits: int) -> tuple[bool, float, float]:
+def _choose_units(magnitudes: Magnitudes, count_bits: int) -> tuple[bool, float, float]:
     """Use the finest units that the sums allow, unless many rows of like size make coarse ones harmless."""
-    sums, peaks, weight_ratio = magnitudes
+    sums, peaks, weight_ratio, n_rows = magnitudes
     hessian_bits = min(SUM_BITS, 62 - count_bits)
     if n_rows >= MIN_COARSE_ROWS and weight_ratio <= MAX_SPREAD and (peaks * n_rows <= MAX_SPREAD * sums).all():
         return True, _unit(peaks[0], COARSE_BITS), _unit(peaks[1], min(COARSE_BITS, hessian_bits - count_bits))

@@ -39,6 +39,7 @@ class Magnitudes(NamedTuple):
     sums: Array  # of |gradient| and of hessian
     peaks: Array
     weight_ratio: float  # the largest weight over the smallest positive one
+    n_rows: int  # of positive weight
 
 
 class Gradients:
@@ -48,6 +49,7 @@ class Gradients:
         n_pieces = -(-len(target) // PIECE_ROWS)
         self.pairs = np.empty((n_outputs, len(target), 2), np.float32)
         self._weight_ratio = float(weights.max()) / float(weights.min(where=weights > 0, initial=np.inf))
+        self._n_rows = int(np.count_nonzero(weights))
         self._lanes = np.empty((n_pieces, n_outputs, 2, SUM_LANES))  # sums, then peaks
         scratch = aligned_zeros((n_pieces, n_outputs + 1, TILE_ROWS), np.float64)
         arrays = (np.array(target, np.float64), weights.astype(np.float32), self.pairs, self._lanes, scratch)
@@ -60,7 +62,7 @@ class Gradients:
         sums, peaks = lanes[:, :, 0].sum(axis=(0, 2)), lanes[:, :, 1].max(axis=(0, 2))
         if not np.isfinite(sums).all():
             raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
-        return [Magnitudes(*each, self._weight_ratio) for each in zip(sums, peaks, strict=True)]
+        return [Magnitudes(*each, self._weight_ratio, self._n_rows) for each in zip(sums, peaks, strict=True)]
 
 
 @kernel
