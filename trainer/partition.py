@@ -4,7 +4,7 @@ import numpy as np
 
 from treekiln.core.jit import helper, inlined
 from treekiln.core.simd import Pointer, at, prefetch
-from treekiln.trainer.workspace import MAX_SCORE_TASKS, Record, Workspace, new_task
+from treekiln.trainer.workspace import MAX_SCORE_TASKS, NONE, Record, Workspace, count_in, new_task
 
 MIN_TASK_ROWS = 8192
 ROWS_AHEAD = 48
@@ -29,7 +29,7 @@ def route(work: Workspace, task: Record) -> None:
     """Copy a task's rows to `routed`: those that go left from its start, the others backwards from its end."""
     bins, goes_left = at(work.table.by_feature[work.nodes[task.node].feature], 0), at(work.goes_left[task.node], 0)
     rows, routed, n_rows = at(work.order, task.start), at(work.routed, task.start), task.stop - task.start
-    n_left = 0
+    n_left = np.int64(0)
     for index in range(n_rows):
         prefetch(bins, rows[index + ROWS_AHEAD])
         row = rows[index]
@@ -78,12 +78,15 @@ def score(work: Workspace, task: Record) -> None:
     tree, order = work.tree[0], at(work.order, 0)
     scores, last_row = at(work.raw_scores[tree.output], 0), task.stop - 1
     for leaf in work.leaves[: tree.n_leaves]:
-        node, value = work.nodes[leaf.node], leaf.value
-        for start, stop in ((node.start, node.start + leaf.n_rows), (node.start + leaf.n_rows, node.stop)):
-            for index in range(_first_from(order, start, stop, task.start), stop):
-                if order[index] > last_row:
-                    break
-                scores[order[index]] += value
+        child, value = work.nodes[leaf.node].child, leaf.value
+        # If a leaf was expanded in vain, its rows ascend only within each child.
+        for node in work.nodes[leaf.node : leaf.node + 1] if child == NONE else work.nodes[child : child + 2]:
+            middle = node.start + count_in(tree, node.packed)
+            for start, stop in ((node.start, middle), (middle, node.stop)):
+                for index in range(_first_from(order, start, stop, task.start), stop):
+                    if order[index] > last_row:
+                        break
+                    scores[order[index]] += value
 
 
 @inlined

@@ -1,0 +1,111 @@
+"""How the work is divided and scheduled must not change a bit of the model."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import treekiln as tk
+from treekiln.core.forest import ARRAY_TYPES
+from treekiln.trainer import boosting, driver, workspace
+
+GROWTHS = ["leafwise", "depthwise", "oblivious"]
+
+
+def make_table(n_rows, n_features, n_classes=2):
+    """Column 0 holds categories, and column 1 has gaps."""
+    rng = np.random.default_rng(n_rows)
+    X = rng.standard_normal((n_rows, n_features))
+    X[:, 0] = rng.integers(0, 20, n_rows)
+    signal = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3:]).mean(axis=1) + rng.standard_normal(n_rows)
+    X[rng.random(n_rows) < 0.1, 1] = np.nan
+    return X, np.digitize(signal, np.linspace(-2, 2, n_classes + 1)[1:-1])
+
+
+def grow_forest(X, y, weights=None, **params):
+    return tk.train(X, y, weights, **{"categorical": [0], "n_estimators": 3, "threads": 1, **params}).forest
+
+
+def assert_same_forest(actual, expected):
+    for name in ARRAY_TYPES:
+        assert_array_equal(getattr(actual, name), getattr(expected, name), err_msg=name)
+
+
+@pytest.fixture
+def growers(monkeypatch):
+    """Each grower that training has made, to confirm which path a test took."""
+    made = []
+
+    def make(*arguments):
+        made.append(driver.TreeGrower(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(boosting, "TreeGrower", make)
+    return made
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+@pytest.mark.parametrize(
+    ("shape", "sampling", "coarse"),
+    [
+        ((20_000, 10, 3), {"subsample": 0.7, "colsample": 0.6}, False),
+        ((3000, 100), {"subsample": 0.9}, False),
+        ((70_000, 6), {}, True),
+        ((70_000, 8), {"subsample": 0.7, "colsample": 0.6}, True),
+    ],
+    ids=["tall", "wide", "coarse", "coarse and sampled"],
+)
+def test_any_thread_count(growers, growth, shape, sampling, coarse):
+    X, y = make_table(*shape)
+    one, two, four = (grow_forest(X, y, growth=growth, threads=threads, **sampling) for threads in (1, 2, 4))
+    assert [grower._work.tree[["n_threads", "coarse"]].item() for grower in growers] == [(n, coarse) for n in (1, 2, 4)]
+    assert_same_forest(two, one)
+    assert_same_forest(four, one)
+
+
+@pytest.mark.parametrize("growth", ["leafwise", "depthwise"])
+@pytest.mark.parametrize("batch_size", [1, 2, 5, 1000])
+@pytest.mark.parametrize("budget", [0, 100_000, workspace.HISTOGRAM_BUDGET], ids=["none kept", "some kept", "all kept"])
+@pytest.mark.parametrize("size", [{"max_leaves": 3}, {"max_leaves": 45}, {"max_leaves": 200, "max_depth": 8}], ids=str)
+def test_any_batch_size_and_histogram_budget(monkeypatch, growth, batch_size, budget, size):
+    X, y = make_table(4000, 5)
+    params = {"growth": growth, "subsample": 0.8, "min_samples_leaf": 8, **size}
+    expected = grow_forest(X, y, **params)
+    monkeypatch.setattr(boosting, "TreeGrower", partial(driver.TreeGrower, batch_size=batch_size))
+    monkeypatch.setattr(workspace, "HISTOGRAM_BUDGET", budget)
+    assert_same_forest(grow_forest(X, y, **params), expected)
+
+
+def test_batches_on_threads_with_few_histograms(monkeypatch):
+    X, y = make_table(60_000, 6)
+    expected = grow_forest(X, y, max_leaves=50)
+    monkeypatch.setattr(boosting, "TreeGrower", partial(driver.TreeGrower, batch_size=6))
+    monkeypatch.setattr(workspace, "HISTOGRAM_BUDGET", 100_000)
+    assert_same_forest(grow_forest(X, y, max_leaves=50, threads=4), expected)
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+def test_any_row_order(growth):
+    X, y = make_table(3000, 5)
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    assert_same_forest(grow_forest(X[shuffled], y[shuffled], growth=growth), grow_forest(X, y, growth=growth))
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+@pytest.mark.parametrize("n_rows", [2000, 55_000])
+def test_rows_of_zero_weight_or_for_validation_equal_dropped_rows(growth, n_rows):
+    X, y = make_table(n_rows, 4, n_classes=3)
+    kept = np.arange(n_rows) % 3 > 0
+    expected = grow_forest(X[kept], y[kept], growth=growth)
+    assert_same_forest(grow_forest(X, y, kept * 1.0, growth=growth), expected)
+    validated = grow_forest(X[kept], y[kept], valid=(X[~kept], y[~kept]), early_stopping=0, growth=growth)
+    assert_same_forest(validated, expected)
+
+
+@pytest.mark.parametrize("sampling", [{"subsample": 0.5}, {"colsample": 0.5}], ids=str)
+def test_the_seed_decides_the_samples(sampling):
+    X, y = make_table(1000, 8)
+    first, again, other = (grow_forest(X, y, seed=seed, **sampling) for seed in (1, 1, 2))
+    assert_same_forest(again, first)
+    assert other.leaf_value.tolist() != first.leaf_value.tolist()
