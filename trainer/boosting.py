@@ -39,14 +39,16 @@ class _Run(NamedTuple):
 
 def fit(data: TrainingSet, params: Params, on_progress: Callable[[Progress], object]) -> tuple[Forest, dict[str, Any]]:
     """Train a forest, and report the parameters that were used, the metrics and the validation curve."""
-    in_training = ~data.is_valid & (data.weights > 0)
-    plan = plan_training(params, data.objective, data.weights[in_training], bool(data.is_valid.any()))
-    booster = _Booster(data, params, plan, in_training, on_progress)
-    is_valid = data.is_valid
+    in_training, is_valid = ~data.is_valid & (data.weights > 0), data.is_valid
+    weights = data.weights[in_training]
+    plan = plan_training(params, data.objective, weights, bool(is_valid.any()))
     if plan.holdout_share:
         classes = None if data.objective == "regression" else data.target
         is_valid = hold_out(stream_key(params.seed, "holdout"), in_training, classes, plan.holdout_share)
+        if not is_valid.any():  # No class can spare a row, so nothing would stop the search for a round count.
+            plan = plan_training(params.model_copy(update={"early_stopping": 0}), data.objective, weights, False)
 
+    booster = _Booster(data, params, plan, in_training, on_progress)
     run = booster.run("training", in_training & ~is_valid, is_valid, plan.n_estimators)
     n_rounds, curve, scores = len(run.trees) // data.n_outputs, run.curve, {}
     if is_valid.any():
