@@ -9,8 +9,6 @@ If the group has missing values, the list repeats with them added.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from treekiln.core.aliases import Array
 from treekiln.core.jit import helper, inlined
 from treekiln.core.simd import Pointer, at
@@ -33,11 +31,12 @@ def list_candidates(work: Workspace, group: Array, feature: int, thread: int) ->
     n_bins, has_missing = n_bins_of(work, feature), False
     for node in group:
         has_missing |= cells_of(work, work.nodes[node].slot, feature)[2 * n_bins - 1] != 0
-    if not work.table.is_category[feature]:
-        return Candidates(np.int64(NUMERIC), n_bins, n_bins - 1, has_missing)
-    if n_bins - 2 <= FEW_CATEGORIES:
-        return Candidates(np.int64(ONE_CATEGORY), n_bins, n_bins - 1, has_missing)
-    return Candidates(np.int64(CATEGORY_SET), n_bins, 2 * _rank_ends(work, group, feature, thread) + 1, has_missing)
+    kind, n_plain = NUMERIC, n_bins - 1
+    if work.table.is_category[feature]:
+        kind = ONE_CATEGORY if n_bins - 2 <= FEW_CATEGORIES else CATEGORY_SET
+    if kind == CATEGORY_SET:
+        n_plain = 2 * _rank_ends(work, group, feature, thread) + 1
+    return Candidates(kind, n_bins, n_plain, has_missing)
 
 
 @helper
