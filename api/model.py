@@ -1,17 +1,19 @@
 """A trained model: a schema that reads rows, and a compiled forest that scores them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
 
 from treekiln.compiler.compiled import CompiledForest
-from treekiln.core.aliases import Array, CategoryNumbers, Label, Output
+from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
+from treekiln.core.credit import Players
 from treekiln.core.errors import ModelError, ParameterError, listing, quote
 from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
-from treekiln.core.model_file import decode_model, encode_model
+from treekiln.core.model_file import MAGIC, decode_model, encode_model
 from treekiln.core.schema import Schema
 from treekiln.core.tables.rows import encode_rows
 from treekiln.core.threads import thread_count
@@ -28,7 +30,8 @@ class Model:
             raise ModelError("The model is inconsistent: its trees do not match its columns or classes. Save it again.")
         self.forest, self.schema, self.training = forest, schema, training
         self._compiled = CompiledForest(forest)
-        self._width = len(schema.columns) if schema.all_numbers else None
+        takes_matrix = not schema.derived and all(column.takes_matrix() for column in schema.columns)
+        self._width = len(schema.columns) if takes_matrix else None
         self._labels = None if schema.classes is None else _as_array(schema.classes)
 
     @property
@@ -66,27 +69,32 @@ class Model:
         """
         self._check_options(output, categories)
         kind, n_threads = "value" if output == "label" else output, thread_count(threads)
-        if type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self._width and X.dtype.kind == "f":
-            scores = self._compiled.predict(X, kind, n_threads, engine)
-        elif isinstance(X, list | tuple):
-            scores = self._compiled.predict(encode_rows(self.schema, X, categories), kind, n_threads, engine)
-        else:
-            # Imported here because Arrow is slow to load, and arrays and lists do without it.
-            from treekiln.core.tables.encoding import FeatureBatches
-            from treekiln.core.tables.sources import open_source
-
-            batches = FeatureBatches(self.schema, open_source(X, self.schema.names), categories)
-            scores = np.concatenate([self._compiled.predict(batch, kind, n_threads, engine) for batch in batches])
+        parts = [self._compiled.predict(batch, kind, n_threads, engine) for batch in self._features(X, categories)]
+        scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if output == "leaf":
             return scores.astype(np.int32)
         values = scores[:, 0] if scores.shape[1] == 1 else scores
         return self.labels_of(values) if output == "label" else values
 
+    def explain(self, X: Any, threads: int | None = None, categories: CategoryNumbers | None = None) -> Array:
+        """Exact TreeSHAP values: (n, columns + 1) with the bias last, or (n, outputs, columns + 1).
+
+        Along the last axis they add up to `predict(X, output="raw")`.
+        """
+        self._check_options("raw", categories)
+        n_threads, players = thread_count(threads), self._players
+        parts = [
+            players.by_column(self._compiled.explain(batch, players.of_feature, n_threads))
+            for batch in self._features(X, categories)
+        ]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return values[:, 0] if values.shape[1] == 1 else values
+
     def labels_of(self, values: Array) -> Array:
         """The most probable classes, given what `predict` returned for `output="value"`."""
         if self._labels is None:
             raise ParameterError("This model has no classes, so it has no labels. Use output='value'.", "output")
-        return self._labels.take(values > 0.5 if values.ndim == 1 else values.argmax(axis=1))
+        return self._labels.take(values > self.schema.label_cut if values.ndim == 1 else values.argmax(axis=1))
 
     def save(self, path: FilePath) -> None:
         """Write a `.tkm` file. A failure leaves any earlier file as it was."""
@@ -99,12 +107,10 @@ class Model:
     def describe(self) -> dict[str, Any]:
         """The model's inputs, outputs, size, engines and training record, as JSON values."""
         forest, schema = self.forest, self.schema
-        column_of_split = np.array(schema.feature_columns)[forest.feature]
-        n_splits = np.bincount(column_of_split, minlength=len(schema.columns)).tolist()
-        gains = np.bincount(column_of_split, forest.gain, minlength=len(schema.columns)).tolist()
+        n_splits, gains = self._players.importance(forest)
         features = [
             {
-                **column.model_dump(mode="json", exclude_defaults=True),
+                **column.model_dump(mode="json", include={"name", "categories"}, exclude_defaults=True),
                 "kind": column.kind,
                 "splits": count,
                 "gain": gain,
@@ -113,6 +119,7 @@ class Model:
         ]
         return {
             "task": self.task,
+            "source": self.training.get("source", "treekiln"),
             "target": schema.target,
             "classes": self.classes,
             "features": features,
@@ -131,10 +138,27 @@ class Model:
     def warm(self) -> None:
         """Do the one-time work of the first prediction now."""
         self._compiled.warm()
+        self._compiled.predict(encode_rows(self.schema, [[None] * len(self.schema.columns)], None), "value")
 
     def estimate_seconds(self, n_rows: int) -> float:
         """Roughly how long one thread takes to score so many encoded rows."""
         return self._compiled.estimate_ns(n_rows) / 1e9
+
+    @cached_property
+    def _players(self) -> Players:
+        return Players(self.schema)
+
+    def _features(self, X: Any, categories: CategoryNumbers | None) -> Iterable[Array]:
+        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self._width and X.dtype.kind == "f"
+        if is_matrix and categories != "values":
+            return (X,)
+        if isinstance(X, list | tuple):
+            return (encode_rows(self.schema, X, categories),)
+        # Imported here because Arrow is slow to load, and arrays and lists do without it.
+        from treekiln.core.tables.encoding import FeatureBatches
+        from treekiln.core.tables.sources import open_source
+
+        return FeatureBatches(self.schema, open_source(X, self.schema.names), categories)
 
     def _check_options(self, output: Any, categories: Any) -> None:
         if output not in OUTPUTS:
@@ -156,8 +180,23 @@ def _as_array(classes: tuple[Label, ...]) -> Array:
     return labels if labels.tolist() == list(classes) else np.array(classes, object)
 
 
-def load(source: FilePath | bytes) -> Model:
-    """Open a `.tkm` file, given its path or its content."""
-    if not isinstance(source, str | os.PathLike | bytes):
-        raise ModelError(f"A {type(source).__name__} cannot be loaded. Give the path or the bytes of a .tkm file.")
-    return Model(*decode_model(source if isinstance(source, bytes) else read_file(source)))
+def load(source: Any, rounds: Rounds | None = None) -> Model:
+    """Open a model from a file's path or content, or from another library's fitted object. docs/importing.md has more.
+
+    Files are `.tkm`, LightGBM text, XGBoost JSON or UBJSON, CatBoost `.cbm` or JSON, or ONNX. `rounds` says whether
+    an early-stopped XGBoost model stops at its "best" round or uses "all".
+    """
+    if rounds not in (None, *get_args(Rounds)):
+        raise ParameterError(f"rounds cannot be {quote(rounds)}. Use 'best' or 'all'.", "rounds")
+    if isinstance(source, str | os.PathLike):
+        source = read_file(source)
+    elif isinstance(source, bytearray | memoryview):
+        source = bytes(source)
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, bytes) and source.startswith(MAGIC):
+        return Model(*decode_model(source))
+    from treekiln.compiler.importers.formats import import_file, import_object  # Serving stored models does without.
+
+    forest, schema, library = (import_file if isinstance(source, bytes) else import_object)(source, rounds)
+    return Model(forest, schema, {"source": library})

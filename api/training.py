@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treekiln.core.aliases import Array
+from treekiln.core.derived import DATE_PARTS, DateFeature
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
 from treekiln.core.params import parse_params
 from treekiln.core.progress import Progress
-from treekiln.core.schema import DATE_PARTS, Column, DateFeature, Schema, find_columns
+from treekiln.core.schema import Column, Schema, find_columns
 from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.inference import infer_column
 from treekiln.core.tables.sources import Source, as_table, n_rows_of, open_source

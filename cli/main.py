@@ -12,7 +12,7 @@ import typer
 import treekiln as tk
 from treekiln.cli import reports
 from treekiln.cli.options import COLLECTS_UNKNOWN, unknown_options, with_options
-from treekiln.core.aliases import CategoryNumbers, Output
+from treekiln.core.aliases import CategoryNumbers, Output, Rounds
 from treekiln.core.errors import FileError, ParameterError, quote
 from treekiln.core.files import read_file, replacing
 from treekiln.core.params import Params, parse_params
@@ -21,7 +21,7 @@ from treekiln.service.settings import Settings, read_settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tkm, LightGBM, XGBoost, CatBoost or ONNX file.")]
 DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Parquet or Arrow file.")]
 SERVER_PANEL = "Server (each is also a TREEKILN_* variable)"
 
@@ -61,8 +61,7 @@ def train(
         model = tk.train(
             data, None, weight, None, valid_file or valid, marked, target=target, on_progress=show, **params
         )
-    model.save(out)
-    print(*reports.overview(model.describe()), f"Saved to {out}.", sep="\n")
+    _save(model, out)
 
 
 @app.command()
@@ -71,21 +70,25 @@ def predict(
     data: DataFile,
     out: Annotated[Path | None, typer.Option(help="The CSV file to write.", show_default="standard output")] = None,
     output: Annotated[Output, typer.Option(help="What to give for each row.")] = "value",
+    explain: Annotated[bool, typer.Option("--explain", help="Add each feature's SHAP value, and the bias.")] = False,
     categories: Annotated[CategoryNumbers | None, typer.Option(help="What numbers among text categories are.")] = None,
     threads: Annotated[int | None, typer.Option(help="Threads to use.", show_default="all")] = None,
 ) -> None:
     """Score a table, and write a CSV line for each of its rows."""
     from treekiln.cli.csv_output import write_predictions
+    from treekiln.core.tables.sources import open_source
 
     if out is not None:
         _check_output(out, data, model_file)
     model = tk.load(model_file)
-    scores = model.predict(data, output, threads, categories=categories)
+    table = open_source(data, model.feature_names)  # Once, for it may be a pipe.
+    scores = model.predict(table, output, threads, categories=categories)
+    shap = model.explain(table, threads, categories) if explain else None
     if out is None:
-        write_predictions(model, scores, output, sys.stdout.buffer)
+        write_predictions(model, scores, output, shap, sys.stdout.buffer)
     else:
         with replacing(out) as file:
-            write_predictions(model, scores, output, file)
+            write_predictions(model, scores, output, shap, file)
 
 
 @app.command()
@@ -98,6 +101,17 @@ def inspect(
         print(json.dumps(description, indent=2))
     else:
         print(*reports.overview(description), *reports.details(description), sep="\n")
+
+
+@app.command()
+def convert(
+    model_file: ModelFile,
+    out: Annotated[Path, typer.Option(help="The .tkm file to write.")],
+    rounds: Annotated[Rounds, typer.Option(help="Where an early-stopped XGBoost model stops.")] = "best",
+) -> None:
+    """Save another library's model as a .tkm file."""
+    _check_output(out, model_file)
+    _save(tk.load(model_file, rounds), out)
 
 
 @app.command()
@@ -126,6 +140,11 @@ def demo(**options: Any) -> None:
         model = tk.train(make_customers(), target=TARGET, on_progress=show)
     print(*reports.overview(model.describe()), sep="\n", flush=True)
     server.serve(settings, {NAME: model.to_bytes()}, lambda *address: print(first_request(*address), flush=True))
+
+
+def _save(model: "tk.Model", out: Path) -> None:
+    model.save(out)
+    print(*reports.overview(model.describe()), f"Saved to {out}.", sep="\n")
 
 
 def _named_files(arguments: list[str]) -> dict[str, bytes]:

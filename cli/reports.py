@@ -10,7 +10,8 @@ _SPLITS = {"train": "training rows", "valid": "validation rows", "holdout": "row
 def overview(description: dict[str, Any]) -> list[str]:
     target = f" for {quote(description['target'])}" if description["target"] else ""
     sizes = f"{len(description['features'])} features, {description['n_trees']} trees, {description['n_leaves']} leaves"
-    lines = [f"A {description['task']} model{target}: {sizes}."]
+    source = "" if description["source"] == "treekiln" else f" from {quote(description['source'])[1:-1]}"
+    lines = [f"A {description['task']} model{source}{target}: {sizes}."]
     if description["classes"]:
         lines.append(f"Classes: {listing(description['classes'])}.")
     for split, metrics in (description["metrics"] or {}).items():

@@ -10,7 +10,9 @@ from treekiln.compiler.engines.lanes import LanesEngine
 from treekiln.compiler.engines.nodes import NodesEngine
 from treekiln.compiler.engines.oblivious import ObliviousEngine
 from treekiln.compiler.planes import lay_planes
-from treekiln.compiler.scoring import LEAF_NUMBERS, Program
+from treekiln.compiler.rare_links import RARE_LINKS
+from treekiln.compiler.scoring import LEAF_NUMBERS, RAW, Program
+from treekiln.compiler.shap import Explainer
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError, listing, quote
 from treekiln.core.forest import LINKS, Forest
@@ -30,12 +32,18 @@ class CompiledForest:
 
     def __init__(self, forest: Forest) -> None:
         self.forest = forest
-        self._planes, tests = lay_planes(forest)
-        self._engines = {kind.name: kind(forest, tests) for kind in ENGINES}
+        self._planes, self._tests = lay_planes(forest)
+        self._engines = {kind.name: kind(forest, self._tests) for kind in ENGINES}
         self._unfit = {name: engine.why_unfit() for name, engine in self._engines.items()}
         self._costs = {name: engine.cost_ns() for name, engine in self._engines.items() if not self._unfit[name]}
         self._programs: dict[str, Program] = {}
-        self._links = {"value": LINKS.index(forest.link), "raw": IDENTITY, "leaf": LEAF_NUMBERS}
+        self._explainers: dict[bytes, Explainer] = {}
+        self._rare_link = RARE_LINKS.get(forest.link)
+        self._links = {
+            "value": IDENTITY if self._rare_link else LINKS.index(forest.link),
+            "raw": RAW,
+            "leaf": LEAF_NUMBERS,
+        }
         self._fastest = [min(self._costs, key=functools.partial(self._block_ns, n_rows=n)) for n in range(BLOCK + 1)]
         self.row_ns = self._block_ns(self._fastest[BLOCK], BLOCK) / BLOCK
 
@@ -55,7 +63,19 @@ class CompiledForest:
             piece_ns = min(max(n_rows * self.row_ns / (4 * n_threads), MIN_PIECE_NS), MAX_PIECE_NS)
             piece = BLOCK * max(1, round(piece_ns / self.row_ns / BLOCK))
             run_in_pieces(functools.partial(program.run, rows, self._links[output], out), n_rows, piece, n_threads)
-        return out
+        return self._rare_link(out) if self._rare_link and output == "value" else out
+
+    def explain(self, rows: Array, player_of: Array, n_threads: int = 1) -> Array:
+        """SHAP values of the raw scores: (n_rows, n_outputs, n_players + 1), the bias last.
+
+        `player_of` numbers the features; those that share a number are explained as one.
+        """
+        if rows.shape[1:] != (self.forest.n_features,) or player_of.shape != rows.shape[1:]:
+            raise ValueError(f"The forest has {self.forest.n_features} features, the matrix {rows.shape[1]}.")
+        key = player_of.tobytes()
+        if key not in self._explainers:
+            self._explainers[key] = Explainer(self.forest, self._planes, self._tests, player_of)
+        return self._explainers[key].explain(native_floats(rows), n_threads)
 
     def estimate_ns(self, n_rows: int) -> float:
         """Roughly how long one thread takes to score this many rows."""

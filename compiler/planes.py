@@ -6,13 +6,13 @@ A plane is one byte per row.
 - A category plane answers eight of a feature's category splits, a bit each, from a table indexed by category.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.errors import LimitError
-from treekiln.core.forest import Forest, offsets_of
+from treekiln.core.forest import ROUNDINGS, Forest, offsets_of
 from treekiln.core.jit import helper, inlined
 from treekiln.core.ladder import pack_ladders, rank
 from treekiln.core.simd import Pointer, at
@@ -22,12 +22,13 @@ MAX_PLANES = 1 << 20
 MAX_TABLE_BYTES = 1 << 30
 
 # A source is one feature read as a number or as a category. These are the columns of `Planes.sources`.
-FEATURE, LADDER, CUTS_AT, N_CUTS, FIRST_PLANE, N_PLANES, TABLE = range(7)
+FEATURE, LADDER, CUTS_AT, N_CUTS, FIRST_PLANE, N_PLANES, TABLE, ROUNDING, SOURCE_SIZE = range(9)
 NUMERIC = -1  # in place of a table
+EXACT, TRUNCATE, FLOAT32 = map(ROUNDINGS.index, ("exact", "truncate", "float32"))
 
 
 class Planes(NamedTuple):
-    sources: Array  # (n_sources, 7)
+    sources: Array  # (n_sources, SOURCE_SIZE)
     ladders: Array
     recipes: Array  # per numeric plane: the rank that is its code 0, times 256, plus its code for missing values
     tables: Array  # per category source: (members, then any other value, then missing) x planes
@@ -46,14 +47,14 @@ def lay_planes(forest: Forest) -> tuple[Planes, Tests]:
     source_of_split = 2 * forest.feature.astype(np.int64) + forest.is_category
     by_source = np.argsort(source_of_split, kind="stable")
     keys, starts = np.unique(source_of_split[by_source], return_index=True)
-    sources = np.zeros((len(keys), 7), np.int64)
+    sources = np.zeros((len(keys), SOURCE_SIZE), np.int64)
     cut_lists, recipes, tables = [], [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
     n_planes = table_bytes = 0
     for source, key, splits in zip(sources, keys, np.split(by_source, starts[1:]), strict=False):
         if key % 2:
             cuts, table = _category_planes(forest, splits, tests, MAX_TABLE_BYTES - table_bytes)
             recipe = np.zeros(table.shape[1], np.int64)
-            source[TABLE] = table_bytes
+            source[[TABLE, ROUNDING]] = table_bytes, ROUNDINGS.index(forest.category_rounding)
             tables.append(table.ravel())
             table_bytes += table.size
         else:
@@ -115,12 +116,20 @@ def quantise(planes: Planes, rows: Array, first: int, n_rows: int, ranks: Pointe
         else:
             n_members, table = source[N_CUTS], at(planes.tables, source[TABLE])
             for row in range(n_rows):
-                value = np.float64(rows[np.uint64(first + row), feature])
+                value = _rounded(np.float64(rows[np.uint64(first + row), feature]), source[ROUNDING])
                 member = rank(ladder, cuts_at, value)
                 member = member if ladder[cuts_at + member] == value else n_members + (value != value)
                 answers = at(table, member * n_planes)
                 for plane in range(n_planes):
                     out[plane * stride + row] = answers[plane]
+
+
+@inlined
+def _rounded(value: Any, rounding: int) -> Any:
+    if rounding in (EXACT, TRUNCATE):
+        return value if rounding == EXACT else np.trunc(value)
+    narrowed = np.float64(np.float32(value))
+    return narrowed if rounding == FLOAT32 else np.floor(narrowed)
 
 
 @inlined

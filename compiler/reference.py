@@ -1,16 +1,27 @@
 """The slow, obvious interpreter that defines what a forest predicts. Every engine is tested against it."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from treekiln.compiler.rare_links import RARE_LINKS
 from treekiln.core.aliases import Array
 from treekiln.core.forest import Forest
+
+_ROUNDINGS: dict[str, Callable[[float], Any]] = {
+    "exact": float,
+    "truncate": np.trunc,
+    "float32": np.float32,
+    "float32_floor": lambda value: np.floor(np.float32(value)),
+}
 
 
 def find_leaves(forest: Forest, rows: Array) -> Array:
     """(n_rows, n_trees): the leaf that each row reaches, numbered within its tree."""
-    leaves = [[_walk(forest, tree, row) for tree in range(forest.n_trees)] for row in rows.tolist()]
+    with np.errstate(over="ignore"):
+        leaves = [[_walk(forest, tree, row) for tree in range(forest.n_trees)] for row in rows.tolist()]
     return np.array(leaves, np.int32).reshape(len(rows), forest.n_trees)
 
 
@@ -22,7 +33,7 @@ def _walk(forest: Forest, tree: int, row: list[float]) -> int:
         if math.isnan(value):
             goes_left = forest.missing_left[split]
         elif forest.is_category[split]:
-            goes_left = value in forest.members_of(split)
+            goes_left = _ROUNDINGS[forest.category_rounding](value) in forest.members_of(split)
         else:
             goes_left = value <= forest.threshold[split]
         node = forest.left[split] if goes_left else forest.right[split]
@@ -36,12 +47,13 @@ def raw_scores(forest: Forest, rows: Array) -> Array:
     for tree, output in enumerate(forest.tree_output):
         values = forest.leaf_value[forest.leaf_start[tree] + leaves[:, tree]]
         scores[:, output : output + values.shape[1]] += values
+    scores /= forest.divisor
     return scores
 
 
 def values(forest: Forest, rows: Array) -> Array:
     """(n_rows, n_outputs): the raw scores after the forest's output transform."""
-    scores = raw_scores(forest, rows)
+    scores = raw_scores(forest, rows) * forest.link_scale
     with np.errstate(over="ignore"):
         if forest.link == "sigmoid":
             scores = 1 / (1 + np.exp(-scores))
@@ -50,4 +62,6 @@ def values(forest: Forest, rows: Array) -> Array:
         elif forest.link == "softmax":
             scores = np.exp(scores - scores.max(axis=1, keepdims=True))
             scores /= scores.sum(axis=1, keepdims=True)
+        elif forest.link != "identity":
+            scores = RARE_LINKS[forest.link](scores)
     return scores

@@ -8,10 +8,10 @@ from treekiln.compiler.engines.base import BLOCK, MAX_WALKERS, Engine, find_leav
 from treekiln.compiler.planes import Planes, quantise
 from treekiln.core.aliases import Array
 from treekiln.core.jit import aligned_zeros, any_matrix, bind, inlined, kernel
-from treekiln.core.links import apply_link
+from treekiln.core.links import IDENTITY, apply_link
 from treekiln.core.simd import Pointer, at
 
-LEAF_NUMBERS = -1  # in place of a link: write leaf numbers, not scores
+LEAF_NUMBERS, RAW = -1, -2  # in place of a link
 
 
 class Leaves(NamedTuple):
@@ -21,6 +21,7 @@ class Leaves(NamedTuple):
     tree_output: Array
     values: Array  # (width, n_positions)
     base_score: Array
+    scaling: Array  # the divisor and the link's scale
 
 
 class Scratch(NamedTuple):
@@ -35,10 +36,14 @@ class Program:
 
     def __init__(self, engine: Engine, planes: Planes) -> None:
         forest = engine.forest
-        tables, tree_start, self._leaf_at = engine.pack()
-        first_leaf = np.repeat(forest.leaf_start[:-1], np.diff(tree_start))
-        values = np.ascontiguousarray(forest.leaf_value[first_leaf + self._leaf_at].T)
-        self._leaves = Leaves(tree_start.copy(), forest.tree_output, values, forest.base_score)
+        tables, tree_start, leaf_at = engine.pack()
+        leaf = np.repeat(forest.leaf_start[:-1], np.diff(tree_start)) + leaf_at
+        self._leaf_at = forest.leaf_id[leaf] if len(forest.leaf_id) else leaf_at
+        values, scaling = (
+            np.ascontiguousarray(forest.leaf_value[leaf].T),
+            np.array([forest.divisor, forest.link_scale], float),
+        )
+        self._leaves = Leaves(tree_start.copy(), forest.tree_output, values, forest.base_score, scaling)
         self._engine = engine
         self._tables = (planes, tables, self._leaves)
         self._entry_points: dict[Any, Any] = {}
@@ -92,6 +97,7 @@ def _score(
 ) -> None:
     codes, found, scores = at(scratch.codes, 0), at(scratch.found, 0), at(scratch.scores, 0)
     n_outputs, total_trees, n_columns = len(leaves.base_score), len(leaves.tree_output), out.shape[1]
+    divisor, scale = leaves.scaling[0], 1.0 if link == RAW else leaves.scaling[1]
     for first in range(start, stop, BLOCK):
         n_rows = min(BLOCK, stop - first)
         stride = BLOCK if fills_blocks else n_rows
@@ -111,7 +117,10 @@ def _score(
             else:
                 _add_leaves(leaves, first_tree, n_trees, found, n_rows, stride, scores)
         if link != LEAF_NUMBERS:
-            apply_link(link, scores, n_outputs, stride, n_rows)
+            if divisor != 1 or scale != 1:
+                for index in range(n_outputs * stride):
+                    scores[index] = scores[index] / divisor * scale
+            apply_link(IDENTITY if link == RAW else link, scores, n_outputs, stride, n_rows)
             for output in range(n_outputs):
                 for row in range(n_rows):
                     results[row * n_columns + output] = scores[output * stride + row]

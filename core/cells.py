@@ -6,8 +6,6 @@ A reader raises `BadCell` with the end of a sentence; its caller knows the colum
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Real
@@ -15,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from treekiln.core.aliases import CategoryNumbers
-from treekiln.core.errors import DataError, listing, quote
+from treekiln.core.errors import DataError, quote
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
 MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "-", "--", "."}  # These could be real categories.
-_BOOLEANS = {"true": 1.0, "false": 0.0}
+BOOLEANS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,40}")
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[T ]([0-9]+)(.*?)(?: UTC)?)?")
@@ -45,8 +42,8 @@ def read_number(value: Any) -> float:
         text = value.strip().lower().replace("\N{MINUS SIGN}", "-")
         if _NUMBER.fullmatch(text):
             return float(text)
-        if text in _BOOLEANS:
-            return _BOOLEANS[text]
+        if text in BOOLEANS:
+            return BOOLEANS[text]
     if is_missing(value):
         return math.nan
     raise BadCell("which is not a number. Give a plain number, or leave it empty (null) if it is missing.")
@@ -102,46 +99,3 @@ def category_text(value: Any) -> str | None:
     if isinstance(value, date | np.datetime64):
         return str(value).removesuffix(" 00:00:00")  # as a CSV file spells it
     raise BadCell("which cannot be a category. Give text or a number.")
-
-
-class CategoryCodes:
-    """Finds a value's position among a column's categories. An unseen value reads as missing."""
-
-    def __init__(self, categories: Sequence[str]) -> None:
-        self._categories = categories
-        self._by_text = {text: float(code) for code, text in enumerate(categories)}
-        self._by_folded_text = _unambiguous(map(fold, categories))
-        numbers = [exact_number(text) for text in categories]
-        self._by_number = _unambiguous(numbers)
-        self._n_numbers = len(numbers) - numbers.count(None)
-
-    def read(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
-        if type(value) is str and value in self._by_text and numbers_are != "codes":
-            return self._by_text[value]
-        text = category_text(value)
-        if text is None:
-            return math.nan
-        number = None if re.fullmatch(ZERO_PADDED, text) else exact_number(text)
-        if number is None:
-            code = self._by_text.get(text, self._by_folded_text.get(fold(text)))
-            return self._by_number.get(_BOOLEANS.get(fold(text)), math.nan) if code is None else code
-        is_code = 0 <= number < len(self._categories) and number == int(number)
-        if numbers_are == "codes":
-            return float(number) if is_code else math.nan
-        # Text is taken for a value, unless it makes sense only as a code.
-        in_doubt = (
-            is_code and not self._n_numbers if isinstance(value, str) else self._n_numbers < len(self._categories)
-        )
-        if in_doubt and numbers_are is None:
-            raise BadCell(
-                f"but its categories are text: {listing(self._categories, 4)}. Give the text, or say what numbers "
-                "stand for with categories=codes (positions in that list) or categories=values."
-            )
-        return self._by_text.get(text, self._by_number.get(number, math.nan))
-
-
-def _unambiguous(keys: Iterable[Hashable]) -> dict[Hashable, float]:
-    """Each key's position, for the keys that occur once."""
-    keys = list(keys)
-    counts = Counter(keys)
-    return {key: float(code) for code, key in enumerate(keys) if counts[key] == 1 and key is not None}

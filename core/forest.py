@@ -5,13 +5,14 @@ root. A child is a split's number within the tree or, when negative, `~leaf` wit
 
 A row goes left at
 - a numeric split when `value <= threshold`;
-- a category split, marked by a NaN threshold, when its value is one of the split's members;
+- a category split, marked by a NaN threshold, when its value, after `category_rounding`, is one of the split's members;
 - either, if its value is NaN, when `missing_left` is set.
 
-A raw score is the base score plus the leaf values, added in float64 in tree order.
+A raw score is the base score plus the leaf values, added in float64 in tree order, over the divisor. A prediction
+is the link of the raw scores times `link_scale`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -20,8 +21,21 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ModelError
 
-Link = Literal["identity", "sigmoid", "softmax", "exp"]
+Link = Literal[
+    "identity",
+    "sigmoid",
+    "softmax",
+    "exp",
+    "softplus",
+    "signed_square",
+    "step",
+    "sorted",
+    "softmax_zero",
+    "mean_variance",
+]
 LINKS: tuple[Link, ...] = get_args(Link)
+Rounding = Literal["exact", "truncate", "float32", "float32_floor"]
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
 MAX_SPLITS_PER_TREE = 1 << 22
 MAX_OUTPUTS = 1000
@@ -40,6 +54,7 @@ ARRAY_TYPES = {
     "members": "<f8",
     "leaf_value": "<f8",
     "leaf_cover": "<f8",
+    "leaf_id": "<i4",
 }
 
 
@@ -62,6 +77,10 @@ class Forest:
     members: Array  # ascending within a split
     leaf_value: Array  # (n_leaves, width): a leaf adds to `width` consecutive outputs
     leaf_cover: Array  # (n_leaves,) how much training data reached each leaf, or empty if that is unknown
+    leaf_id: Array = field(default_factory=lambda: np.empty(0))  # (n_leaves,) its library's number, or empty
+    divisor: float = 1.0
+    link_scale: float = 1.0
+    category_rounding: Rounding = "exact"
 
     def __post_init__(self) -> None:
         for name, dtype in ARRAY_TYPES.items():
@@ -122,15 +141,18 @@ class Forest:
         _require(_are_offsets(self.member_start, n_splits, len(self.members)), "its category lists do not add up")
         _require(self.max_leaves - 1 <= MAX_SPLITS_PER_TREE, f"a tree has over {MAX_SPLITS_PER_TREE} splits")
         _require(len(self.leaf_value) == n_splits + self.n_trees, "leaf_value does not have one row per leaf")
-        _require(len(self.leaf_cover) in (0, len(self.leaf_value)), "leaf_cover does not have one entry per leaf")
+        for name in ("leaf_cover", "leaf_id"):
+            _require(len(getattr(self, name)) in (0, len(self.leaf_value)), f"{name} does not have one entry per leaf")
 
     def _check_values(self) -> None:
         width = self.leaf_value.shape[1]
         _require(1 <= width <= self.n_outputs, "its leaves do not match its outputs")
         _require(_in_range(self.tree_output, self.n_outputs - width + 1), "a tree adds to an output that is not there")
         _require(_in_range(self.feature, self.n_features), "a split reads a feature that is not there")
-        for name in ("base_score", "leaf_value", "leaf_cover", "gain", "members"):
+        for name in ("base_score", "leaf_value", "leaf_cover", "gain", "members", "divisor", "link_scale"):
             _require(np.isfinite(getattr(self, name)).all(), f"{name} holds a number that is not finite")
+        _require(self.divisor > 0 and (self.leaf_cover >= 0).all(), "its divisor or a leaf's cover is negative")
+        _require(self.link != "mean_variance" or self.n_outputs == 2, "a mean and a variance need two outputs")
         sizes = np.diff(self.member_start)
         _require(not sizes[~self.is_category].any(), "a numeric split lists categories")
         same_split = np.diff(np.repeat(np.arange(len(sizes)), sizes)) == 0

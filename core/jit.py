@@ -28,7 +28,8 @@ _NATIVE_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 log = logging.getLogger("treekiln")
 
 # fastmath stays off: NaN means missing, and sums must not depend on the vector width.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_OPTIONS["_nrt"] = bool(cast(Any, numba.config).BOUNDSCHECK)  # Checked pointers are views, which must be counted.
 INLINE_OPTIONS: Any = {**_OPTIONS, "forceinline": True}
 
 

@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from treekiln.core.errors import ModelError
-from treekiln.core.forest import ARRAY_TYPES, Forest, Link
+from treekiln.core.forest import ARRAY_TYPES, Forest, Link, Rounding
 from treekiln.core.schema import Schema
 
 MAGIC = b"\x89TKM\r\n\x1a\n"
 FORMAT_VERSION = 1
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, header size
+_SETTINGS = ("link", "link_scale", "divisor", "category_rounding")  # the forest's fields that are not arrays
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -28,6 +29,9 @@ class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     link: Link
+    link_scale: float
+    divisor: float
+    category_rounding: Rounding
     inputs: Schema
     training: dict[str, Any]
     arrays: list[tuple[str, list[NonNegativeInt]]]
@@ -36,7 +40,8 @@ class _Header(BaseModel):
 def encode_model(forest: Forest, schema: Schema, training: dict[str, Any]) -> bytes:
     arrays = {name: getattr(forest, name) for name in ARRAY_TYPES}
     shapes = [(name, list(array.shape)) for name, array in arrays.items()]
-    header = _Header(link=forest.link, inputs=schema, training=training, arrays=shapes).model_dump_json().encode()
+    settings = {name: getattr(forest, name) for name in _SETTINGS}
+    header = _Header(**settings, inputs=schema, training=training, arrays=shapes).model_dump_json().encode()
     parts = [_PREFIX.pack(MAGIC, FORMAT_VERSION, len(header)), header, *(array.tobytes() for array in arrays.values())]
     content = b"".join(parts)
     return content + hashlib.sha256(content).digest()
@@ -58,7 +63,7 @@ def decode_model(data: bytes) -> ModelParts:
         raise _damaged(f"its header is invalid ({error.errors()[0]['msg']})") from None
     if [name for name, _ in header.arrays] != list(ARRAY_TYPES):
         raise _damaged("it does not hold the arrays of a forest")
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, shape in header.arrays:
         if len(shape) > 2 or max(shape, default=0) > len(content):
             raise _damaged(f"{name} has an impossible shape")
@@ -70,7 +75,8 @@ def decode_model(data: bytes) -> ModelParts:
         position = end
     if position != len(content):
         raise _damaged("it has bytes left over")
-    return ModelParts(Forest(header.inputs.n_features, header.link, **arrays), header.inputs, header.training)
+    settings = {name: getattr(header, name) for name in _SETTINGS}
+    return ModelParts(Forest(header.inputs.n_features, **settings, **arrays), header.inputs, header.training)
 
 
 def _damaged(problem: str) -> ModelError:

@@ -1,78 +1,80 @@
 """What a model takes and gives: input columns, the features derived from them, and classes.
 
 Trees read features. The first features are the columns themselves, as floats: a category is its position in the
-column's list, a date is seconds since 1970, and a missing value is NaN. The derived features follow.
+column's list (for CatBoost, its hash), a date is seconds since 1970, and a missing value is NaN. The derived
+features follow.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 
 from treekiln.core.aliases import Array, CategoryNumbers, Label
-from treekiln.core.cells import CategoryCodes, fold, read_date, read_number
+from treekiln.core.categories import CategoryCodes, read_hashed
+from treekiln.core.cells import fold, read_date, read_number
+from treekiln.core.derived import DateFeature, Derived, Frozen, Lookup
 from treekiln.core.errors import DataError, listing, quote, suggestion
-
-DatePart = Literal["weekday", "month", "day", "hour"]
-DATE_PARTS: tuple[DatePart, ...] = get_args(DatePart)
+from treekiln.core.lookups import Lookups
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class Column(Frozen):
+    """The last two fields keep an imported model to its library's rules for categories."""
 
-
-class Column(_Frozen):
     name: str
     kind: Literal["number", "category", "date"] = "number"
     categories: tuple[str, ...] = ()
+    verbatim: bool = False  # Another letter case or padding makes another category, except in a CSV file.
+    encoding: Literal["position", "code", "hash"] = "position"  # "code": a position, which plain arrays give directly
 
     @cached_property
     def _codes(self) -> CategoryCodes:
         return CategoryCodes(self.categories)
 
-    def reader(self, numbers_are: CategoryNumbers | None = None) -> Callable[[Any], float]:
+    def reader(
+        self, numbers_are: CategoryNumbers | None = None, by_position: bool = False, from_csv: bool = False
+    ) -> Callable[[Any], float]:
         """The function that turns one of this column's cells into its feature value."""
-        if self.kind == "category":
-            return partial(self._codes.read, numbers_are=numbers_are) if numbers_are else self._codes.read
-        return read_date if self.kind == "date" else read_number
+        if self.kind != "category":
+            return read_date if self.kind == "date" else read_number
+        if self.encoding == "hash":
+            return read_hashed
+        if self.encoding == "code" and numbers_are == "codes":
+            return self._codes.read_any_code
+        if self.encoding == "code" and (
+            not self.categories or (by_position and not numbers_are and self._codes.mislead)
+        ):
+            return self._codes.read_text_only
+        read = self._codes.read_verbatim if self.verbatim and not from_csv else self._codes.read
+        return partial(read, numbers_are=numbers_are) if numbers_are else read
+
+    def takes_matrix(self, numbers_are: CategoryNumbers | None = None) -> bool:
+        """Whether the numbers in a matrix's column are this column's feature values as they stand."""
+        if self.kind == "category" and self.encoding == "code":
+            return numbers_are == "codes" or (numbers_are is None and not self._codes.mislead)
+        return self.kind == "number"
 
 
-class DateFeature(_Frozen):
-    kind: Literal["date_part"] = "date_part"
-    column: NonNegativeInt
-    part: DatePart
-
-    def compute(self, columns: Array) -> Array:
-        seconds = columns[:, self.column]
-        known = np.isfinite(seconds)
-        hours = (np.where(known, seconds, 0) // 3600).astype(np.int64)
-        days = (hours // 24).astype("datetime64[D]")
-        if self.part == "hour":
-            values = hours % 24
-        elif self.part == "weekday":
-            values = (hours // 24 + 3) % 7  # Monday is 0, and 1970 began on a Thursday.
-        elif self.part == "month":
-            values = days.astype("datetime64[M]").astype(np.int64) % 12 + 1
-        else:
-            values = (days - days.astype("datetime64[M]")).astype(np.int64) + 1
-        return np.where(known, values, np.nan)
-
-
-class Schema(_Frozen):
+class Schema(Frozen):
     columns: tuple[Column, ...] = Field(min_length=1)
-    derived: tuple[DateFeature, ...] = ()
+    derived: tuple[Derived, ...] = ()
     named: bool = True  # False when the names were generated; input is then matched by position.
+    absent_is_missing: bool = False  # What a sparse matrix leaves out is otherwise 0.
     target: str | None = None
     classes: tuple[Label, ...] | None = None
+    label_cut: float = 0.5  # A binary model's label is its second class above this value.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(set(self.names)) < len(self.names):
             raise ValueError("two columns share a name")
-        for feature in self.derived:
-            if feature.column >= len(self.columns) or self.columns[feature.column].kind != "date":
+        for each in self.derived:
+            read = [part.column for part in each.key] if isinstance(each, Lookup) else map(max, each.owners)
+            if max(read, default=0) >= len(self.columns):
+                raise ValueError("a feature is derived from a column that is not there")
+            if isinstance(each, DateFeature) and self.columns[each.column].kind != "date":
                 raise ValueError("a date part is derived from a column that holds no dates")
         return self
 
@@ -84,20 +86,39 @@ class Schema(_Frozen):
     def all_numbers(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
-    @property
-    def n_features(self) -> int:
-        return len(self.columns) + len(self.derived)
+    @cached_property
+    def owners(self) -> list[tuple[int, ...]]:
+        """For each feature, the columns that share the credit for it."""
+        own = [(column,) for column in range(len(self.columns))]
+        return own + [owners for each in self.derived for owners in each.owners]
 
     @property
-    def feature_columns(self) -> list[int]:
-        """For each feature, the column that it comes from."""
-        return [*range(len(self.columns)), *(feature.column for feature in self.derived)]
+    def n_features(self) -> int:
+        return len(self.owners)
+
+    @cached_property
+    def _derivation(self) -> tuple[list[tuple[slice, Any]], Lookups | None]:
+        computed, lookups, start = [], {}, len(self.columns)
+        for each in self.derived:
+            if isinstance(each, Lookup):
+                lookups[start] = each
+            else:
+                computed.append((slice(start, start + len(each.owners)), each))
+            start += len(each.owners)
+        return computed, Lookups(lookups) if lookups else None
 
     def with_derived(self, columns: Array) -> Array:
         """Extend a (n_rows, n_columns) matrix to (n_rows, n_features)."""
         if not self.derived:
             return columns
-        return np.column_stack([columns, *(feature.compute(columns) for feature in self.derived)])
+        computed, lookups = self._derivation
+        features = np.empty((self.n_features, len(columns))).T
+        features[:, : len(self.columns)] = columns
+        for place, each in computed:
+            features[:, place] = each.compute(features)
+        if lookups is not None:
+            lookups.fill(features.T)
+        return features
 
     def locate(self, names: Sequence[str] | None, width: int) -> Sequence[int]:
         """Where each of the model's columns stands in an input. Named input may have other columns too."""
@@ -113,7 +134,7 @@ class Schema(_Frozen):
 
 
 def fold_name(name: str) -> str:
-    return fold(name)
+    return fold(name).replace(" ", "_")  # LightGBM writes spaces that way.
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str], role: str = "column") -> list[int]:

@@ -134,6 +134,19 @@ def repeat_bytes(_: Any, word: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def join_bytes(_: Any, low: Any, high: Any) -> Any:
+    """Make uint16 lanes from their low and high bytes."""
+    vector = VectorType(types.uint16, low.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = context.get_value_type(vector)
+        low_words, high_words = (builder.zext(argument, words) for argument in arguments)
+        return builder.or_(low_words, builder.shl(high_words, words([8] * vector.lanes)))
+
+    return vector(low, high), emit
+
+
+@intrinsic
 def count_below(_: Any, memory: Any, index: Any, lanes: Any, value: Any) -> Any:
     """Count how many of a constant number of floats, starting at `index`, are less than `value`."""
     width = lanes.literal_value

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError
 
-from treekiln.core.aliases import CategoryNumbers, Label, Output
+from treekiln.core.aliases import CategoryNumbers, Label, Output, Rounds
 from treekiln.core.errors import ParameterError, listing, quote, suggestion
 
 Cell = float | str | bool | None
@@ -66,6 +66,10 @@ class TrainingRows(Message):
     columns: list[str] | None = Field(None, description="The column names, if the rows are lists.")
 
 
+class FileOptions(UploadOptions):
+    rounds: Rounds | None = Field(None, description="Whether an early-stopped XGBoost model stops at its best round.")
+
+
 class AliasRequest(Message):
     version: Annotated[int, Field(strict=True, ge=1, lt=10**9)] = Field(description="the version to point to.")
     force: bool = Field(False, description="Move the alias even if the features or classes change.")
@@ -78,13 +82,26 @@ class ErrorReply(BaseModel):
     row: int | None = Field(None, description="The data row at fault, counted from 0.")
 
 
-class PredictReply(BaseModel):
+class _ModelReply(BaseModel):
     model: str
     version: int
-    predictions: list[Label] | list[list[float]]
     classes: list[Label] | None = None
-    labels: list[Label] | None = Field(None, description="Each row's most probable class.")
     positive_class: Label | None = Field(None, description="The class whose probability a binary model gives.")
+
+
+class PredictReply(_ModelReply):
+    predictions: list[Label] | list[list[float]]
+    labels: list[Label] | None = Field(None, description="Each row's most probable class.")
+
+
+class Explanation(BaseModel):
+    shap: dict[str, float | list[float]] = Field(description="By feature; a list, by class, for several outputs.")
+    bias: float | list[float]
+    values: dict[str, Cell] = Field(description="Each value as it was understood; null if missing or unseen.")
+
+
+class ExplainReply(_ModelReply):
+    explanations: list[Explanation]
 
 
 class JobReply(BaseModel):

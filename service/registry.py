@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from treekiln.core.aliases import Rounds
 from treekiln.core.errors import ConflictError, FileError, ParameterError, TreekilnError, listing
 from treekiln.model import Model, load
 from treekiln.service.references import LIVE, Reference, check_alias, check_name
@@ -47,10 +48,12 @@ class Registry:
             except FileError as error:
                 log.error("%s", error)
 
-    def add(self, name: str, content: bytes, promote: bool = False, force: bool = False) -> Version:
+    def add(
+        self, name: str, content: bytes, promote: bool = False, force: bool = False, rounds: Rounds | None = None
+    ) -> Version:
         """Store a model file as the name's next version. The first becomes live."""
         check_name(name)
-        model = load(content)
+        model = load(content, rounds)
         model.warm()
         summary = {"task": model.task, "n_trees": model.n_trees, "metrics": model.training.get("metrics")}
         with self._changing:

@@ -47,11 +47,9 @@ def _with_lists(query: Query) -> list[tuple[str, Any]]:
 
 
 def _header(table: Path, expected: list[str]) -> list[str] | None:
-    from treekiln.core.tables.csv_file import HEAD_BYTES
     from treekiln.core.tables.sources import header_of  # Arrow is slow to load, and predicting does without.
 
-    with table.open("rb") as file:
-        return header_of(file.read(HEAD_BYTES), expected)
+    return header_of(table, expected)
 
 
 def _json_header(given: TrainingRows) -> list[str]:

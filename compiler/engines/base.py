@@ -13,7 +13,7 @@ MAX_WALKERS = 4 * BLOCK  # (tree, row) pairs that one call of `find_leaves` may 
 
 class Engine(ABC):
     name: ClassVar[str]
-    leaf_type: ClassVar[type]  # of the positions that `find_leaves` writes
+    leaf_type: type  # of the positions that `find_leaves` writes
     fills_blocks: ClassVar[bool]  # whether it computes a whole block, however few rows there are
 
     def __init__(self, forest: Forest, tests: Tests) -> None:

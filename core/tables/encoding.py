@@ -34,9 +34,9 @@ class FeatureBatches:
         _refuse_doubtful_header(schema, table)
         positions = schema.locate(table.names, len(table.columns))
         self._encoded = {
-            index: encode_column(column, table.cells(positions[index])._replace(name=column.name), numbers_are)
+            index: encode_column(column, table.cells(positions[index]), numbers_are, table.names is None)
             for index, column in enumerate(schema.columns)
-            if self._matrix is None or column.kind != "number"
+            if self._matrix is None or not column.takes_matrix(numbers_are)
         }
 
     def __iter__(self) -> Iterator[Array]:
@@ -47,12 +47,20 @@ class FeatureBatches:
     def _columns_of(self, rows: slice) -> Array:
         if self._matrix is None:
             return np.array([column[rows] for column in self._encoded.values()], np.float64).T
-        batch: Array = self._matrix[rows] if isinstance(self._matrix, np.ndarray) else self._matrix[rows].toarray()
+        batch: Array = self._matrix[rows] if isinstance(self._matrix, np.ndarray) else self._dense(self._matrix[rows])
         if self._encoded:
             batch = batch.astype(np.float64)
             for index, column in self._encoded.items():
                 batch[:, index] = column[rows]
         return batch
+
+    def _dense(self, sparse: Any) -> Array:
+        dense: Array = sparse.toarray()
+        if not self._schema.absent_is_missing:
+            return dense
+        is_stored, entries = np.zeros(dense.shape, bool), sparse.tocoo()
+        is_stored[entries.row, entries.col] = True
+        return np.where(is_stored, dense, np.nan)
 
 
 def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
@@ -64,7 +72,10 @@ def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
         )
 
 
-def encode_column(column: Column, cells: Cells, numbers_are: CategoryNumbers | None = None) -> Array:
+def encode_column(
+    column: Column, cells: Cells, numbers_are: CategoryNumbers | None = None, unnamed: bool = False
+) -> Array:
+    cells = cells._replace(name=column.name)
     if column.kind == "number":
         return numbers_of(cells)
     if column.kind == "date" and cells.is_date:
@@ -72,7 +83,7 @@ def encode_column(column: Column, cells: Cells, numbers_are: CategoryNumbers | N
         ticks = cells.array.cast(pa.timestamp(unit), safe=False).cast(pa.int64())
         seconds: Array = _floats(ticks) / _TICKS_PER_SECOND[unit]
         return seconds
-    return _read(cells, column.reader(numbers_are))
+    return _read(cells, column.reader(numbers_are, unnamed and not cells.declared_category, cells.untyped))
 
 
 def numbers_of(cells: Cells) -> Array:

@@ -14,13 +14,11 @@ from treekiln.core.schema import Schema
 def encode_rows(schema: Schema, rows: Sequence[Any], numbers_are: CategoryNumbers | None) -> Array:
     """Return the (n_rows, n_features) float64 matrix. A dict must have every column; None is a missing value."""
     width = len(schema.columns)
-    ordered = [
-        row if type(row) is list and len(row) == width else _in_order(schema, row, index)
-        for index, row in enumerate(rows)
-    ]
+    ordered = rows_in_order(schema, rows)
     if schema.all_numbers and (matrix := _as_plain_numbers(ordered)) is not None:
-        return matrix
-    readers = [column.reader(numbers_are) for column in schema.columns]
+        return schema.with_derived(matrix)
+    by_position = not all(isinstance(row, Mapping) for row in rows)
+    readers = [column.reader(numbers_are, by_position) for column in schema.columns]
     encoded: list[float] = []
     try:
         for row in ordered:
@@ -30,6 +28,15 @@ def encode_rows(schema: Schema, rows: Sequence[Any], numbers_are: CategoryNumber
         index, column = divmod(len(encoded), width)
         raise problem.at(schema.names[column], index, ordered[index][column]) from None
     return schema.with_derived(np.array(encoded).reshape(-1, width))
+
+
+def rows_in_order(schema: Schema, rows: Sequence[Any]) -> list[Sequence[Any]]:
+    """Each row's cells in the order of the model's columns."""
+    width = len(schema.columns)
+    return [
+        row if type(row) is list and len(row) == width else _in_order(schema, row, index)
+        for index, row in enumerate(rows)
+    ]
 
 
 def _as_plain_numbers(rows: list[Sequence[Any]]) -> Array | None:

@@ -3,7 +3,9 @@
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow as pa
 from treekiln.core.errors import DataError, quote
 from treekiln.core.files import read_file
 from treekiln.core.schema import fold_name
-from treekiln.core.tables.csv_file import find_layout, read_csv
+from treekiln.core.tables.csv_file import HEAD_BYTES, find_layout, read_csv
 from treekiln.core.tables.rows import check_row
 from treekiln.core.tables.table import Table
 
@@ -77,31 +79,54 @@ class _MatrixColumns(Sequence[Any]):
         return (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
 
 
-def header_of(head: bytes, expected: Sequence[str]) -> list[str] | None:
-    """A CSV file's column names, from its first bytes. None where they cannot be told from those."""
-    if head.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM, _NPY)):
+def header_of(path: Path, expected: Sequence[str]) -> list[str] | None:
+    """A file's column names, without reading its rows. None where they cannot be told that way."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    if _is_arrow_family(head):
+        with _reporting_damage():
+            names: list[str] = _open_arrow_family(head, str(path))[0].names
+        return names
+    if head.startswith(_NPY):
         return None
     _refuse_other_formats(head)
     return find_layout(head, expected).header
 
 
 def _from_bytes(data: bytes, expected: Sequence[str], training: bool) -> Source:
-    try:
+    with _reporting_damage():
         if data.startswith(_NPY):
             return _from_array(np.load(io.BytesIO(data), allow_pickle=False))
-        if data.startswith(_PARQUET) and b"\0" in data:  # A CSV's first column could be called PAR1.
-            import pyarrow.parquet as parquet  # Slow to import, and seldom needed.
+        if _is_arrow_family(data):
+            return _from_arrow(_open_arrow_family(data, pa.BufferReader(data))[1]())
+    _refuse_other_formats(data)
+    return read_csv(data, expected, drop_empty_rows=training)
 
-            return _from_arrow(parquet.ParquetFile(pa.BufferReader(data)).read())
-        if data.startswith((_ARROW_FILE + b"\0", _ARROW_STREAM)):
-            reader = pa.ipc.open_file if data.startswith(_ARROW_FILE) else pa.ipc.open_stream
-            return _from_arrow(reader(data).read_all())
+
+def _is_arrow_family(head: bytes) -> bool:
+    is_parquet = head.startswith(_PARQUET) and b"\0" in head  # A CSV's first column could be called PAR1.
+    return is_parquet or head.startswith((_ARROW_FILE + b"\0", _ARROW_STREAM))
+
+
+def _open_arrow_family(head: bytes, file: Any) -> tuple[Any, Callable[[], Any]]:
+    """A Parquet or Arrow file's schema, and the function that reads its table."""
+    if head.startswith(_PARQUET):
+        import pyarrow.parquet as parquet  # Slow to import, and seldom needed.
+
+        opened = parquet.ParquetFile(file)
+        return opened.schema_arrow, opened.read
+    opened = (pa.ipc.open_file if head.startswith(_ARROW_FILE) else pa.ipc.open_stream)(file)
+    return opened.schema, opened.read_all
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
     except Exception as error:  # These readers report damage with errors of many kinds.
         raise DataError(f"The file is damaged or unsupported: {quote(str(error))}. Save it again.") from None
-    _refuse_other_formats(data)
-    return read_csv(data, expected, drop_empty_rows=training)
 
 
 def _refuse_other_formats(data: bytes) -> None:

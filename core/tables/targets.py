@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from treekiln.core.aliases import Array, Label
-from treekiln.core.cells import BadCell, category_text, exact_number, fold
+from treekiln.core.cells import BOOLEANS, BadCell, category_text, exact_number, fold
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.params import Objective
@@ -17,7 +17,6 @@ from treekiln.core.tables.table import Cells, cells_of, first_row
 
 MAX_MAGNITUDE = 1e18  # A weight times a residual must fit a float32.
 MAX_GUESSED_CLASSES = 10
-_BOOLEANS = {"true": True, "false": False}
 _FLAGS = {**dict.fromkeys(["1", "true", "yes", "valid"], True), **dict.fromkeys(["0", "false", "no", "train"], False)}
 
 
@@ -124,11 +123,12 @@ def _labels(cells: Cells) -> tuple[list[Any], Array]:
         raise _missing(cells, first_row(positions, texts.index(None)))
     labels = [text or "" for text in texts]
     if cells.is_number or cells.untyped:
-        if all(label.lower() in _BOOLEANS for label in labels):
-            return [_BOOLEANS[label.lower()] for label in labels], positions
+        if all(label.lower() in BOOLEANS for label in labels):
+            return [bool(BOOLEANS[label.lower()]) for label in labels], positions
         numbers = [exact_number(label) for label in labels]
         if all(
-            number is not None and category_text(number) == label for number, label in zip(numbers, labels, strict=True)
+            number is not None and -(2**63) <= number < 2**64 and category_text(number) == label
+            for number, label in zip(numbers, labels, strict=True)
         ):
             _finite_numbers(cells, limit=np.finfo(float).max)
             return numbers, positions

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from treekiln.service import openapi
 from treekiln.service.bodies import merge_fields, parse_object, read_body
-from treekiln.service.messages import AliasRequest, DeleteReply, ModelList, UploadOptions, VersionReply
+from treekiln.service.messages import AliasRequest, DeleteReply, FileOptions, ModelList, VersionReply
 from treekiln.service.references import LIVE, check_name, parse_reference
 from treekiln.service.registry import Registry
 from treekiln.service.replies import json_reply
@@ -57,14 +57,14 @@ def download_model(registry: Models, ref: Ref) -> Response:
     "/models/{name}",
     status_code=201,
     response_model=VersionReply,
-    openapi_extra={"parameters": openapi.query_of([UploadOptions]), "requestBody": openapi.file_body()},
+    openapi_extra={"parameters": openapi.query_of([FileOptions]), "requestBody": openapi.file_body()},
 )
 async def upload_model(request: Request, registry: Models, name: Name) -> Response:
-    """Store a model file as the name's next version. The first version, or with `promote` any, becomes live."""
-    options = UploadOptions.parse(request.query_params)
+    """Store a .tkm, LightGBM, XGBoost, CatBoost or ONNX file as the next version. The first becomes live."""
+    options = FileOptions.parse(request.query_params)
     check_name(name)
     content = await read_body(request, "max_upload_mb")
-    version = await asyncio.to_thread(registry.add, name, content, options.promote, options.force)
+    version = await asyncio.to_thread(registry.add, name, content, options.promote, options.force, options.rounds)
     return json_reply(_summary(registry.store.entry(name), version), 201)
 
 

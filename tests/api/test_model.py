@@ -113,7 +113,7 @@ def test_bad_options(options, cause):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [(b"a,b\n", "not a treekiln model"), ("absent.tkm", "No such file"), (5, "int cannot be loaded")],
+    [(b"a,b\n", "not a model"), ("absent.tkm", "No such file"), (5, "int cannot be loaded")],
 )
 def test_what_cannot_be_loaded(source, cause):
     with pytest.raises(tk.TreekilnError, match=cause):

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,6 +75,17 @@ def test_labels_stay_text_in_a_spreadsheet(folder):
     assert list(table) == ["probability_-1", "probability_=1+1", "probability_a,b", "label"]
     assert table["label"].tolist() == labels.replace("=1+1", "'=1+1").tolist()
     np.testing.assert_allclose(table.iloc[:, :3].sum(axis=1), 1)
+
+
+def test_convert_and_explain_a_lightgbm_file(folder):
+    X = FRAME[["months", "fee"]]
+    booster = lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, FRAME["churned"] == "yes"), 5)
+    booster.save_model(folder / "peer.txt")
+    assert "from LightGBM" in run("convert", "peer.txt", "--out", "peer.tkm", cwd=folder).stdout
+    table = read_output(run("predict", "peer.tkm", "customers.csv", "--explain", cwd=folder))
+    assert list(table) == ["prediction", "shap_months", "shap_fee", "bias"]
+    expected = np.column_stack([booster.predict(X), booster.predict(X, pred_contrib=True)])
+    np.testing.assert_allclose(table, expected, atol=1e-14)
 
 
 def test_inspect(folder):

@@ -1,14 +1,15 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from forests import edge_rows, random_forest
+from forests import edge_rows, random_forest, symmetric_forest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from treekiln.compiler import reference
 from treekiln.compiler.compiled import CompiledForest
 from treekiln.core.errors import ParameterError
-from treekiln.core.forest import LINKS, Forest
+from treekiln.core.forest import LINKS, ROUNDINGS, Forest
 
 ENGINES = ["nodes", "lanes", "oblivious"]
 
@@ -107,10 +108,24 @@ def test_nodes_takes_large_trees_and_long_forests(shape, n_rows):
 
 @pytest.mark.parametrize("link", LINKS)
 def test_output_transforms(link):
-    forest = random_forest(4, n_outputs=3, link=link)
+    forest = replace(random_forest(4, n_outputs=2, link=link), divisor=3, link_scale=0.7)
     rows = edge_rows(forest, 300)
     # The two exponentials may differ in the last places.
     assert_allclose(CompiledForest(forest).predict(rows, "value"), reference.values(forest, rows), rtol=2e-15)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_category_rounding(engine, rounding):
+    forest = replace(forest_for(engine, 3), category_rounding=rounding)
+    assert_same_as_reference(forest, edge_rows(forest), engine)
+
+
+@pytest.mark.parametrize("n_tests", [9, 12])
+def test_oblivious_takes_an_index_of_two_bytes(n_tests):
+    forest = symmetric_forest(n_tests, depths=[n_tests, 3, 0, n_tests - 1, 8])
+    assert CompiledForest(forest).describe()["batch"] == "oblivious"
+    assert_same_as_reference(forest, edge_rows(forest, 700), "oblivious")
 
 
 def test_memory_layout_and_type_do_not_matter():

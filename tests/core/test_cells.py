@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from treekiln.core.cells import BadCell, CategoryCodes, read_date, read_number
-from treekiln.core.schema import DATE_PARTS, DateFeature
+from treekiln.core.categories import CategoryCodes
+from treekiln.core.cells import BadCell, read_date, read_number
+from treekiln.core.derived import DATE_PARTS, DateFeature
 
 DAY = 19_753 * 86_400  # 2024-01-31
 

@@ -45,9 +45,10 @@ def read(text, expected=(), training=False):
 
 @pytest.mark.parametrize("expected", [NAMES, ["Y"], []])
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_every_way_of_saving_gives_the_same_table(form, expected):
+def test_every_way_of_saving_gives_the_same_table(form, expected, tmp_path):
     assert read(SAVED_AS[form], expected) == (NAMES, ROWS)
-    assert header_of(SAVED_AS[form].encode(), expected)[1] in NAMES
+    (tmp_path / "table").write_bytes(SAVED_AS[form].encode())
+    assert header_of(tmp_path / "table", expected)[1] in NAMES
 
 
 @pytest.mark.parametrize("title", ["", "\ufeff", "|1x3 Export\n"])

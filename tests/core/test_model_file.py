@@ -7,10 +7,11 @@ import pytest
 from forests import random_forest
 from numpy.testing import assert_array_equal
 
+from treekiln.core.derived import DateFeature
 from treekiln.core.errors import ModelError
 from treekiln.core.forest import ARRAY_TYPES
 from treekiln.core.model_file import decode_model, encode_model
-from treekiln.core.schema import Column, DateFeature, Schema
+from treekiln.core.schema import Column, Schema
 from treekiln.model import load
 
 FOREST = random_forest(0, link="sigmoid")
@@ -59,7 +60,7 @@ def test_any_cut_or_flipped_bit_is_noticed():
         flipped = bytearray(FILE)
         flipped[place] ^= 1 << int(rng.integers(8))
         for content in (FILE[:place], bytes(flipped)):
-            with pytest.raises(ModelError, match="checksum" if place >= 8 else "not a treekiln model"):
+            with pytest.raises(ModelError, match="checksum" if place >= 8 else "not a (treekiln )?model"):
                 load(content)
 
 
@@ -85,7 +86,14 @@ def test_altered_files_with_a_valid_checksum_are_refused_or_work():
         ({"header": {"arrays": [[name, [2**62, 0]] for name in ARRAY_TYPES]}}, "impossible shape"),
         ({"header": {"arrays": [[name, [1000, 1000]] for name in ARRAY_TYPES]}}, "larger than the file"),
         ({"header": {"inputs": {**HEADER["inputs"], "classes": [1, 2, 3]}}}, "do not match its columns or classes"),
-        ({"header": {"inputs": {**HEADER["inputs"], "derived": [{"column": 0, "part": "day"}]}}}, "holds no dates"),
+        (
+            {
+                "header": {
+                    "inputs": {**HEADER["inputs"], "derived": [{"kind": "date_part", "column": 0, "part": "day"}]}
+                }
+            },
+            "holds no dates",
+        ),
         ({"feature": FOREST.feature + 5}, "feature that is not there"),
         ({"left": FOREST.left * 0}, "does not come after it"),
         ({"left": FOREST.right}, "share a child"),

@@ -51,6 +51,32 @@ def random_forest(seed, n_trees=7, max_leaves=20, n_features=5, n_tests=None, n_
     )
 
 
+def symmetric_forest(seed, depths, n_features=5):
+    """Each level of a tree has one numeric test."""
+    rng = np.random.default_rng(seed)
+    places = [(tree, depth, place) for tree, depth in enumerate(depths) for place in range(1, 2**depth)]
+    tree, depth, place = np.array(places).T
+    test = (tree, np.log2(place).astype(int))
+    left, right = (np.where(child < 2**depth, child - 1, ~(child - 2**depth)) for child in (2 * place, 2 * place + 1))
+    return Forest(
+        n_features=n_features,
+        link="identity",
+        base_score=[0],
+        tree_start=np.cumsum([0, *(2**depth - 1 for depth in depths)]),
+        tree_output=np.zeros(len(depths)),
+        feature=rng.integers(n_features, size=(len(depths), 16))[test],
+        threshold=rng.normal(size=(len(depths), 16))[test],
+        missing_left=rng.integers(2, size=(len(depths), 16))[test],
+        left=left,
+        right=right,
+        gain=np.zeros(len(place)),
+        member_start=np.zeros(len(place) + 1),
+        members=[],
+        leaf_value=rng.normal(size=(len(place) + len(depths), 1)),
+        leaf_cover=[],
+    )
+
+
 def edge_values(forest, feature, dtype=np.float64):
     """Every threshold and member of a feature, the neighbouring floats, and the awkward values."""
     splits = np.flatnonzero(forest.feature == feature)

@@ -1,0 +1,93 @@
+"""Turn a cell into a category's number: its position in a list or, for CatBoost, its hash."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treekiln.core.aliases import CategoryNumbers
+from treekiln.core.cells import BOOLEANS, ZERO_PADDED, BadCell, category_text, exact_number, fold, read_number
+from treekiln.core.city_hash import category_hash
+from treekiln.core.errors import listing
+
+
+class CategoryCodes:
+    """Finds a value's position among a column's categories. An unseen value reads as missing."""
+
+    def __init__(self, categories: Sequence[str]) -> None:
+        self._categories = categories
+        self._by_text = {text: float(code) for code, text in enumerate(categories)}
+        self._by_folded_text = _unambiguous(map(fold, categories))
+        numbers = [exact_number(text) for text in categories]
+        self._by_number = _unambiguous(numbers)
+        self._n_numbers = len(numbers) - numbers.count(None)
+        # Whether a number could stand for one category as a value, and for another as a code.
+        self.mislead = self._n_numbers > 0 and numbers != list(range(len(numbers)))
+
+    def read(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
+        if type(value) is str and value in self._by_text and numbers_are != "codes":
+            return self._by_text[value]
+        text = category_text(value)
+        if text is None:
+            return math.nan
+        number = None if re.fullmatch(ZERO_PADDED, text) else exact_number(text)
+        if number is None:
+            code = self._by_text.get(text, self._by_folded_text.get(fold(text)))
+            return self._by_number.get(BOOLEANS.get(fold(text)), math.nan) if code is None else code
+        is_code = 0 <= number < len(self._categories) and number == int(number)
+        if numbers_are == "codes":
+            return float(number) if is_code else math.nan
+        # Text is taken for a value, unless it makes sense only as a code.
+        in_doubt = (
+            is_code and not self._n_numbers if isinstance(value, str) else self._n_numbers < len(self._categories)
+        )
+        if in_doubt and numbers_are is None:
+            raise BadCell(
+                f"but its categories are text: {listing(self._categories, 4)}. Give the text, or say what numbers "
+                "stand for with categories=codes (positions in that list) or categories=values."
+            )
+        return self._by_text.get(text, self._by_number.get(number, math.nan))
+
+    def read_verbatim(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
+        if isinstance(value, str) and numbers_are != "codes":
+            return self._by_text.get(value, math.nan)
+        return self.read(value, numbers_are)
+
+    def read_any_code(self, value: Any) -> float:
+        """Codes outside the list are left to the trees, which treat them as their library does."""
+        return self._by_text[value] if _is_word(value) and value in self._by_text else read_number(value)
+
+    def read_text_only(self, value: Any) -> float:
+        if category_text(value) is None or (self._categories and _is_word(value)):
+            return self.read_verbatim(value)
+        if not self._categories:
+            raise BadCell("but the model does not record its categories. Give their codes, with categories=codes.")
+        raise BadCell(
+            f"which could be one of its categories ({listing(self._categories, 4)}) or a position in that list. "
+            "Say which with categories=values or categories=codes."
+        )
+
+
+def hashed_text(value: Any) -> str:
+    """CatBoost has no missing categories, so a missing value counts as the empty text."""
+    if isinstance(value, str):
+        return value
+    return category_text(int(value) if isinstance(value, bool | np.bool_) else value) or ""
+
+
+def read_hashed(value: Any) -> float:
+    return category_hash(hashed_text(value))
+
+
+def _is_word(value: Any) -> bool:
+    return isinstance(value, str) and exact_number(value.strip()) is None
+
+
+def _unambiguous(keys: Iterable[Hashable]) -> dict[Hashable, float]:
+    """Each key's position, for the keys that occur once."""
+    keys = list(keys)
+    counts = Counter(keys)
+    return {key: float(code) for code, key in enumerate(keys) if counts[key] == 1 and key is not None}
