@@ -3,13 +3,22 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from treekiln.core.aliases import CategoryNumbers
-from treekiln.core.cells import BOOLEANS, ZERO_PADDED, BadCell, category_text, exact_number, fold, read_number
+from treekiln.core.cells import (
+    BOOLEANS,
+    ZERO_PADDED,
+    BadCell,
+    category_text,
+    exact_number,
+    fold,
+    is_missing,
+    read_number,
+)
 from treekiln.core.city_hash import category_hash
 from treekiln.core.errors import listing
 
@@ -22,10 +31,11 @@ class CategoryCodes:
         self._by_text = {text: float(code) for code, text in enumerate(categories)}
         self._by_folded_text = _unambiguous(map(fold, categories))
         numbers = [exact_number(text) for text in categories]
-        self._by_number = _unambiguous(numbers)
+        values = [BOOLEANS.get(text, number) for text, number in zip(categories, numbers, strict=True)]
+        self._by_number = _unambiguous(values)
         self._n_numbers = len(numbers) - numbers.count(None)
         # Whether a number could stand for one category as a value, and for another as a code.
-        self.mislead = self._n_numbers > 0 and numbers != list(range(len(numbers)))
+        self.mislead = values.count(None) < len(values) and values != list(range(len(values)))
 
     def read(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
         if type(value) is str and value in self._by_text and numbers_are != "codes":
@@ -56,9 +66,11 @@ class CategoryCodes:
             return self._by_text.get(value, math.nan)
         return self.read(value, numbers_are)
 
-    def read_any_code(self, value: Any) -> float:
+    def read_any_code(self, value: Any, read_name: Callable[[Any], float]) -> float:
         """Codes outside the list are left to the trees, which treat them as their library does."""
-        return self._by_text[value] if _is_word(value) and value in self._by_text else read_number(value)
+        if not _is_word(value):
+            return read_number(value)
+        return read_name(value) if self._categories or is_missing(value) else self.read_text_only(value)
 
     def read_text_only(self, value: Any) -> float:
         if category_text(value) is None or (self._categories and _is_word(value)):

@@ -21,13 +21,17 @@ from treekiln.core.lookups import Lookups
 
 
 class Column(Frozen):
-    """The last two fields keep an imported model to its library's rules for categories."""
+    """The last two fields keep an imported model to its library's rules for categories.
+
+    The encoding "code" is a position that rows without names give directly. On a number column, it says that the
+    library would read a frame's category column by its codes rather than by its values.
+    """
 
     name: str
     kind: Literal["number", "category", "date"] = "number"
     categories: tuple[str, ...] = ()
     verbatim: bool = False  # Another letter case or padding makes another category, except in a CSV file.
-    encoding: Literal["position", "code", "hash"] = "position"  # "code": a position, which plain arrays give directly
+    encoding: Literal["position", "code", "hash"] = "position"
 
     @cached_property
     def _codes(self) -> CategoryCodes:
@@ -41,13 +45,12 @@ class Column(Frozen):
             return read_date if self.kind == "date" else read_number
         if self.encoding == "hash":
             return read_hashed
-        if self.encoding == "code" and numbers_are == "codes":
-            return self._codes.read_any_code
-        if self.encoding == "code" and (
-            not self.categories or (by_position and not numbers_are and self._codes.mislead)
-        ):
-            return self._codes.read_text_only
         read = self._codes.read_verbatim if self.verbatim and not from_csv else self._codes.read
+        if self.encoding == "code":
+            if numbers_are == "codes" or (by_position and self.takes_matrix(numbers_are)):
+                return partial(self._codes.read_any_code, read_name=read)
+            if not self.categories or (by_position and not numbers_are):
+                return self._codes.read_text_only
         return partial(read, numbers_are=numbers_are) if numbers_are else read
 
     def takes_matrix(self, numbers_are: CategoryNumbers | None = None) -> bool:
@@ -61,6 +64,7 @@ class Schema(Frozen):
     columns: tuple[Column, ...] = Field(min_length=1)
     derived: tuple[Derived, ...] = ()
     named: bool = True  # False when the names were generated; input is then matched by position.
+    labels_move: bool = True  # Whether unnamed columns were in the order of pandas' labels 0, 1, 2..., if they had any.
     absent_is_missing: bool = False  # What a sparse matrix leaves out is otherwise 0.
     target: str | None = None
     classes: tuple[Label, ...] | None = None
@@ -128,7 +132,7 @@ class Schema(Frozen):
             expected = f"{len(self.columns)}: {listing(self.names)}" if self.named else len(self.columns)
             raise DataError(f"The input has {width} columns, but the model takes {expected}. Give one value for each.")
         # pandas labels an array's columns 0, 1, 2..., and the labels move with them.
-        if names and set(names) == set(numbered := list(map(str, range(width)))):
+        if names and self.labels_move and set(names) == set(numbered := list(map(str, range(width)))):
             return find_columns(numbered, names)
         return range(width)
 

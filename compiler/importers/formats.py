@@ -22,7 +22,9 @@ _REFUSED = {
     rb"\x1f\x8b|PK\x03\x04|x[\x01^\x9c\xda]|BZh|\xfd7zXZ|\x04\x22\x4d\x18": (
         f"compressed: an archive to unpack first, or {_PICKLE}. {_SAVE_NATIVELY}"
     ),
-    rb"binf": "in XGBoost's old binary format. Load it in XGBoost 2 and save it as .json or .ubj.",
+    rb"(?s)binf|CONFIG-offset:|.{136,200}\0{7}(gbtree|dart|gblinear)": (
+        "in XGBoost's old binary format. Load it in XGBoost 2 and save it as .json or .ubj."
+    ),
     rb"booster\[0\]|0:(\[|leaf=)|\s*\[\s*\{\s*\"nodeid\"": f"an XGBoost dump, not a whole model. {_SAVE_NATIVELY}",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model.",
 }

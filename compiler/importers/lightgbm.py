@@ -10,12 +10,12 @@ from treekiln.compiler.importers import pandas_columns
 from treekiln.compiler.importers.inputs import (
     Imported,
     category_names,
-    class_labels,
     make_schema,
     numbered_classes,
     require,
     unknown_objective,
     unsupported,
+    with_classes,
 )
 from treekiln.compiler.importers.trees import Nodes, build_forest, numbers_within, set_bits
 from treekiln.core.aliases import Array
@@ -25,7 +25,7 @@ from treekiln.core.forest import MAX_OUTPUTS, offsets_of
 
 ZERO = float(np.float32(1e-35))  # LightGBM reads anything this small as 0.
 IS_CATEGORY, DEFAULT_LEFT = 1, 2  # bits of a decision type; the next two say what is missing
-NOTHING_MISSING, ZERO_MISSING = 0, 1
+NOTHING_MISSING, ZERO_MISSING, NAN_MISSING = range(3)
 
 _PLAIN = "custom regression regression_l1 huber fair quantile mape lambdarank rank_xendcg"
 _LINKS = {
@@ -35,23 +35,27 @@ _LINKS = {
     "multiclass": "softmax",
     "cross_entropy_lambda": "softplus",
 }
+_PANDAS_LINE = re.compile(r"^pandas_categorical:(.*)", re.MULTILINE)
+_ENDS_OUTSIDE_PYTHON = ("\nend of parameters", "\nend of parser")
 
 Fields = dict[str, str]
 
 
 def from_object(fitted: Any) -> Imported:
+    if isinstance(getattr(fitted, "boosters", None), list):
+        raise ModelError("A CVBooster holds a model for each fold. Load one of its `boosters`.")
     if not hasattr(fitted, "model_to_string") and not getattr(fitted, "fitted_", False):
         raise ModelError(f"The {type(fitted).__name__} is not a fitted model. Give a Booster, or call fit first.")
     imported = from_text(getattr(fitted, "booster_", fitted).model_to_string())
-    if not hasattr(fitted, "classes_") or imported.forest.link not in ("sigmoid", "softmax"):
-        return imported
-    return imported._replace(schema=imported.schema.model_copy(update={"classes": class_labels(fitted.classes_)}))
+    # With a custom objective, LightGBM's own classifier gives raw scores and no labels.
+    has_labels = hasattr(fitted, "classes_") and not callable(fitted.objective_)
+    return with_classes(imported, fitted.classes_) if has_labels else imported
 
 
 def from_text(text: str) -> Imported:
-    body, has_end, tail = text.replace("\r\n", "\n").partition("\nend of trees")
-    # The categories' names are in the last line, so a file cut anywhere in its tail would be misread.
-    require(has_end and ("parameters:" not in tail or "end of parameters" in tail), "it ends early")
+    body, _, tail = text.replace("\r\n", "\n").partition("\nend of trees")
+    # Python adds the categories' names as the last line, so a file cut anywhere in its tail would be misread.
+    require(_PANDAS_LINE.search(tail) or tail.rstrip().endswith(_ENDS_OUTSIDE_PYTHON), "it ends early")
     header, *trees = map(_fields, body.split("\nTree="))
     n_outputs, n_columns = int(header["num_tree_per_iteration"]), int(header["max_feature_idx"]) + 1
     require(1 <= n_outputs <= MAX_OUTPUTS and len(trees) % n_outputs == 0, "its trees do not match its classes")
@@ -64,12 +68,15 @@ def from_text(text: str) -> Imported:
     steepness = next((float(each.partition(":")[2]) for each in options if each.startswith("sigmoid:")), 1.0)
     n_averaged = max(1, len(trees) // n_outputs) if "average_output" in header else 1
 
+    infos = header["feature_infos"].split(" ")
+    require(len(infos) == n_columns, "the feature ranges do not match the features")
     nodes, zero_missing = _nodes(trees, n_columns)
     schema = make_schema(
         n_columns,
         header["feature_names"].split(" "),
-        _category_columns(header["feature_infos"].split(" "), tail),
+        _category_columns(infos, tail),
         generated="Column_{}",
+        by_code=True,
         derived=(MissingRange(columns=zero_missing.tolist(), low=-ZERO, high=ZERO),) if len(zero_missing) else (),
         classes=numbered_classes(n_outputs) if objective.startswith(("binary", "multiclass")) else None,
     )
@@ -116,6 +123,7 @@ def _nodes(trees: list[Fields], n_columns: int) -> tuple[Nodes, Array]:
 
     stated, is_category, mode = _column(trees, "threshold", n_splits), decision & IS_CATEGORY > 0, decision >> 2 & 3
     require(not np.isnan(stated).any(), "a threshold is not a number")
+    require(((decision >= 0) & (decision >> 2 <= NAN_MISSING)).all(), "a split is of an unknown type")
     missing_left = np.where(mode == NOTHING_MISSING, stated >= 0, decision & DEFAULT_LEFT > 0) & ~is_category
     near_zero = np.where(stated < 0, np.nextafter(-ZERO, -1), ZERO)
     threshold = np.where(is_category, np.nan, np.where(np.abs(stated) <= ZERO, near_zero, stated))
@@ -156,12 +164,11 @@ def _members(trees: list[Fields], splits: Array, tree_of: Array, stated: Array) 
 
 
 def _category_columns(infos: list[str], tail: str) -> dict[int, dict[str, Any]]:
-    stored = re.search(r"^pandas_categorical:(.*)", tail, re.MULTILINE)
-    lists = [category_names(each) for each in (stored and json.loads(stored[1])) or ()]
     declared = re.search(r"^\[categorical_feature: ([0-9,]+)\]", tail, re.MULTILINE)
     marked = set(map(int, declared[1].split(","))) if declared else set()
-    owners = pandas_columns.find_owners(infos, marked, [len(each) for each in lists])
-    return {
-        column: {"categories": () if number is None else lists[number], "encoding": "code"}
-        for column, number in owners.items()
-    }
+    is_category = np.array([at in marked or (info != "none" and info[0] != "[") for at, info in enumerate(infos)])
+    if not (stored := _PANDAS_LINE.search(tail)):  # Nothing says whether the codes stood for other values.
+        return {column: {} for column in np.flatnonzero(is_category).tolist()}
+    lists = [category_names(each) for each in json.loads(stored[1]) or ()]
+    owners = pandas_columns.find_owners(infos, is_category, lists)
+    return {column: {"categories": () if number is None else lists[number]} for column, number in owners.items()}

@@ -36,6 +36,10 @@ def from_object(fitted: Any) -> Imported:
     importer = next((importer for base, importer in importers.items() if base in bases), None)
     if "Pipeline" in bases:
         raise unsupported("a pipeline's other steps are code", "Load pipeline[-1], and give it transformed rows.")
+    if "BaseSearchCV" in bases:
+        raise ModelError(f"A {name} is a search, not a model. Load its best_estimator_.")
+    if "IsolationForest" in bases:
+        raise unsupported("an isolation forest's score is not a sum of leaves", "Serve it in scikit-learn.")
     if importer is None:
         raise ModelError(f"A {name} cannot be loaded. Give a fitted {_SUPPORTED} classifier or regressor.")
     if not hasattr(fitted, "n_features_in_"):
@@ -44,6 +48,8 @@ def from_object(fitted: Any) -> Imported:
         raise unsupported("its loss is a custom object", "Train with one of the named losses.")
     if hasattr(fitted, "classes_") and getattr(fitted, "n_outputs_", 1) > 1:
         raise unsupported("it classifies several outputs at once", "Train a model for each output.")
+    if importer is not _histogram_boosting and getattr(fitted, "categorical_features", None) is not None:
+        raise unsupported("its trees split on categories", "Encode them as numbers, or use HistGradientBoosting.")
     if len(getattr(fitted, "classes_", "ab")) < 2:
         raise ModelError(f"The {name} knows only one class. Train it on at least two.")
     return Imported(*importer(fitted), "scikit-learn")
@@ -57,6 +63,8 @@ def _schema(fitted: Any, categories: dict[int, dict[str, Any]], **fields: Any) -
 
 def _averaged(fitted: Any) -> tuple[Forest, Schema]:
     nodes = _nodes([each.tree_ for each in getattr(fitted, "estimators_", [fitted])])
+    if hasattr(fitted, "classes_") and nodes.value.sum(axis=1).max() > 1 + 1e-6:
+        raise unsupported("its leaves hold counts, not fractions", "Train with scikit-learn 1.4 or newer.")
     if len(getattr(fitted, "classes_", ())) == 2:
         nodes = nodes._replace(value=nodes.value[:, 1:])
     n_trees, n_outputs = len(nodes.roots), nodes.value.shape[1]
@@ -105,6 +113,13 @@ def _nodes(trees: Sequence[Any]) -> Nodes:
     )
 
 
+def _known_categories(values: Array) -> tuple[str, ...]:
+    known = [value for value in values.tolist() if not (isinstance(value, float) and math.isnan(value))]
+    if any(is_missing(value) for value in known if not isinstance(value, str)):
+        raise unsupported("it takes None for a category, unlike NaN", "Train with NaN there, or with a category dtype.")
+    return category_names(known)
+
+
 def _histogram_boosting(fitted: Any) -> tuple[Forest, Schema]:
     trees = [tree for round_ in fitted._predictors for tree in round_]
     sizes, flat = np.array([len(tree.nodes) for tree in trees]), np.concatenate([tree.nodes for tree in trees])
@@ -116,8 +131,7 @@ def _histogram_boosting(fitted: Any) -> tuple[Forest, Schema]:
         for column, values in zip(
             columns.tolist(), fitted._preprocessor.named_transformers_["encoder"].categories_, strict=False
         ):
-            known = [value for value in values if isinstance(value, str) or not is_missing(value)]
-            categories[column] = {"categories": category_names(known)}
+            categories[column] = {"categories": _known_categories(values)}
     nodes = Nodes(
         roots=offsets_of(sizes)[:-1],
         is_leaf=is_leaf,

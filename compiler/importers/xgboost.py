@@ -12,12 +12,12 @@ from treekiln.compiler.importers.inputs import (
     before_float32_cast,
     below,
     category_names,
-    class_labels,
     make_schema,
     numbered_classes,
     require,
     unknown_objective,
     unsupported,
+    with_classes,
 )
 from treekiln.compiler.importers.trees import Nodes, build_forest, link_children, numbers_within, zero_values
 from treekiln.core.aliases import Array, Rounds
@@ -51,9 +51,8 @@ def from_object(fitted: Any, rounds: Rounds | None) -> Imported:
     imported = from_document(
         document, rounds or ("all" if is_booster else "best"), math.nan if missing is None else missing
     )
-    if imported.schema.classes is None or not hasattr(fitted, "classes_"):
-        return imported
-    return imported._replace(schema=imported.schema.model_copy(update={"classes": class_labels(fitted.classes_)}))
+    is_multilabel = imported.forest.n_outputs > 1 and imported.forest.link != "softmax"
+    return with_classes(imported, fitted.classes_) if hasattr(fitted, "classes_") and not is_multilabel else imported
 
 
 def from_document(document: Document, rounds: Rounds, missing: float = math.nan) -> Imported:
@@ -76,6 +75,7 @@ def from_document(document: Document, rounds: Rounds, missing: float = math.nan)
     require(len(trees) == len(tree_output) == len(weights) == n_stated, "a tree is missing")
     require(((tree_output >= 0) & (tree_output < n_outputs)).all(), "a tree adds to an output that is not there")
     n_trees = _trees_in_best_rounds(learner, model, n_outputs) if rounds == "best" else len(trees)
+    require(n_trees >= 0, "its rounds do not match its trees")
 
     is_classifier = objective.startswith("multi:") or (
         objective in ("binary:logistic", "binary:hinge") and n_outputs == 1
@@ -85,6 +85,7 @@ def from_document(document: Document, rounds: Rounds, missing: float = math.nan)
         learner.get("feature_names") or (),
         _category_columns(learner.get("feature_types") or [], model),
         generated="f{}",
+        by_code=True,
         classes=numbered_classes(n_outputs) if is_classifier else None,
         derived=_missing_ranges(missing, n_columns),
         absent_is_missing=True,
@@ -109,7 +110,12 @@ def _trees_in_best_rounds(learner: Document, model: Document, n_outputs: int) ->
     require(int(best) >= 0, "its best iteration is negative")
     if "iteration_indptr" in model:
         return int(model["iteration_indptr"][: int(best) + 2][-1])
-    return (int(best) + 1) * n_outputs * int(model["gbtree_model_param"].get("num_parallel_tree", 1))
+    if "num_parallel_tree" in model["gbtree_model_param"]:
+        return (int(best) + 1) * n_outputs * int(model["gbtree_model_param"]["num_parallel_tree"])
+    # Before 1.6 a round's size is not stored, but an output's parallel trees stand together.
+    if n_outputs > 1:
+        return (int(best) + 1) * n_outputs * list(model["tree_info"]).index(1)
+    return int(learner["attributes"].get("best_ntree_limit", int(best) + 1))
 
 
 def _base_margin(text: str, link: str, version: list[int]) -> Array:
@@ -125,6 +131,8 @@ def _missing_ranges(missing: float, n_columns: int) -> tuple[MissingRange, ...]:
     if math.isnan(missing):
         return ()
     value = np.array(missing, np.float32)
+    if np.isinf(value):
+        raise unsupported("it reads infinity as missing", "Load its get_booster(), and give NaN in place of infinity.")
     low, high = -float(before_float32_cast(-value)), float(before_float32_cast(value))
     return (MissingRange(columns=tuple(range(n_columns)), low=low, high=high),)
 
@@ -150,6 +158,7 @@ def _nodes(trees: list[Document], weights: Array, n_outputs: int) -> Nodes:
         for tree, start, stop in zip(trees, starts[:-1], starts[1:], strict=True):
             leaves = np.flatnonzero(is_leaf[start:stop])
             name, rows = ("leaf_weights", no[start + leaves]) if "leaf_weights" in tree else ("base_weights", leaves)
+            require((rows >= 0).all(), "a leaf's values are out of range")
             value[start + leaves] = np.asarray(tree[name], np.float32).reshape(-1, n_outputs)[rows]
     else:
         value = conditions[:, None]
@@ -190,7 +199,7 @@ def _category_columns(types: list[str], model: Document) -> dict[int, dict[str, 
     """Releases from 3.1 on store a frame's categories. With none stored there, the model was trained on numbers."""
     stored = model["cats"]["enc"] if "cats" in model else None
     return {
-        column: {"categories": _category_values(stored[column]) if stored else (), "encoding": "code"}
+        column: {"categories": _category_values(stored[column]) if stored else ()}
         for column, kind in enumerate(types)
         if kind == "c" and (stored is None or len(stored))
     }

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array, CategoryNumbers
 from treekiln.core.cells import MISSING_IN_NUMBERS, read_number
-from treekiln.core.errors import DataError, listing
+from treekiln.core.errors import DataError, listing, quote
 from treekiln.core.schema import Column, Schema
 from treekiln.core.tables.sources import Source, as_table, n_rows_of
 from treekiln.core.tables.table import Cells, Table
@@ -51,7 +51,7 @@ class FeatureBatches:
         if self._encoded:
             batch = batch.astype(np.float64)
             for index, column in self._encoded.items():
-                batch[:, index] = column[rows]
+                batch[:, index] = np.where(np.isnan(batch[:, index]), np.nan, column[rows])  # NaN may mean absent.
         return batch
 
     def _dense(self, sparse: Any) -> Array:
@@ -77,6 +77,12 @@ def encode_column(
 ) -> Array:
     cells = cells._replace(name=column.name)
     if column.kind == "number":
+        if cells.declared_category and column.encoding == "code" and numbers_are is None:
+            raise DataError(
+                f"Column {quote(column.name)} is of a category type, but the model records no categories for it. "
+                "Give the numbers or codes that it was trained on, in a plain column.",
+                column.name,
+            )
         return numbers_of(cells)
     if column.kind == "date" and cells.is_date:
         unit = getattr(cells.array.type, "unit", "ms")
