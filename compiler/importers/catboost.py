@@ -16,6 +16,7 @@ from treekiln.compiler.importers.inputs import (
     numbered_classes,
     require,
     unknown_objective,
+    unsupported,
 )
 from treekiln.compiler.importers.trees import Nodes, build_forest, numbers_within, zero_values
 from treekiln.core.aliases import Array
@@ -110,6 +111,8 @@ def oblivious_trees(conditions: Array, depths: Array) -> Trees:
 def convert(model: Description) -> Imported:
     features = [*model.floats.values(), *model.categories.values()]
     names = {feature.column: feature.name for feature in features}
+    if len(names) == len(features) <= max(names):
+        raise unsupported("some of its columns are not recorded", "Save it without calling drop_unused_features.")
     require(sorted(names) == list(range(len(features))), "its features do not add up to its columns")
     n_outputs, trees = model.leaf_values.shape[1], model.trees
     require(1 <= n_outputs <= MAX_OUTPUTS and len(model.bias) in (1, n_outputs), "its outputs do not match its leaves")
@@ -162,7 +165,7 @@ def convert(model: Description) -> Imported:
 def _link(info: dict[str, Any], n_outputs: int) -> tuple[str, bool]:
     """Also return whether the outputs are classes."""
     loss = (info.get("loss_function") or info.get("params", {}).get("loss_function") or {"type": "RMSE"})["type"]
-    if loss.startswith("PythonUserDefined"):
+    if loss.startswith("PythonUserDefined"):  # Without labels, nothing in a file says that it is a classifier's.
         loss = "RMSE" if "class_params" not in info else "Logloss" if n_outputs == 1 else "MultiClass"
     if loss not in _LINKS:
         raise unknown_objective(loss)
@@ -172,12 +175,18 @@ def _link(info: dict[str, Any], n_outputs: int) -> tuple[str, bool]:
 def _classes(info: dict[str, Any], n_outputs: int) -> tuple[tuple[Any, ...], Array]:
     """Also return each output's class. A model can be told of classes that its training data lacked."""
     stored = info.get("class_params", {})
-    names = class_labels(stored.get("class_names") or numbered_classes(max(stored.get("classes_count", 0), n_outputs)))
+    count = len(stored.get("class_names") or ()) or max(stored.get("classes_count", 0), n_outputs)
+    require(count <= MAX_OUTPUTS, f"it has over {MAX_OUTPUTS} classes")
+    names = class_labels(stored.get("class_names") or numbered_classes(count))
     if stored.get("class_label_type") == "Boolean":
         names = tuple(str(name).lower() in ("true", "1") for name in names)
-    require(len(names) <= MAX_OUTPUTS, f"it has over {MAX_OUTPUTS} classes")
-    has_gaps = 1 < n_outputs < len(names)
-    return names, np.array(stored["class_to_label"], np.int64) if has_gaps else np.arange(n_outputs)
+    elif stored.get("class_label_type") == "Float":  # Whole ones are written without a point.
+        names = tuple(map(float, names))
+    outputs = stored["class_to_label"] if 1 < n_outputs < len(names) else range(n_outputs)
+    require(
+        len(set(outputs) & set(range(len(names)))) == len(outputs) == n_outputs, "its classes do not match its leaves"
+    )
+    return names, np.array(outputs, np.int64)
 
 
 def _lookups(model: Description, n_columns: int) -> tuple[tuple[Lookup, ...], list[int]]:

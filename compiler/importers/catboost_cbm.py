@@ -81,7 +81,10 @@ def from_object(fitted: Any) -> Imported:
         raise ModelError(f"The {type(fitted).__name__} is not a fitted model. Call fit first.")
     with tempfile.TemporaryDirectory() as folder:
         fitted.save_model(f"{folder}/model.cbm")
-        return catboost.convert(read(Path(folder, "model.cbm").read_bytes()))
+        model = read(Path(folder, "model.cbm").read_bytes())
+    if hasattr(fitted, "predict_proba"):  # A custom loss leaves no other sign of a classifier.
+        model.info.setdefault("class_params", {})
+    return catboost.convert(model)
 
 
 def read(content: bytes) -> Description:

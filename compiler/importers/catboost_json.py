@@ -51,11 +51,17 @@ def _feature(stored: Document, cuts: str) -> Feature:
     return Feature(stored["flat_feature_index"], stored.get("feature_id", ""), stored.get(cuts) or (), is_true)
 
 
+def _condition(split: Document) -> int:
+    require(type(split["split_index"]) is int and split["split_index"] >= 0, "a split's condition is out of range")
+    return int(split["split_index"])
+
+
 def _oblivious(document: Document) -> tuple[Trees, Any, list[float]]:
     stored = document["oblivious_trees"]
-    levels = [[split["split_index"] for split in tree.get("splits") or ()] for tree in stored]
+    levels = [list(map(_condition, tree.get("splits") or ())) for tree in stored]
     values = [np.reshape(tree["leaf_values"], (1 << len(each), -1)) for tree, each in zip(stored, levels, strict=True)]
     weights = [weight for tree in stored for weight in tree.get("leaf_weights") or ()]
+    require(all(each.size for each in values), "a tree has no leaves")
     require(len(weights) in (0, sum(map(len, values))), "its leaf weights do not match its leaves")
     conditions = np.array([index for each in levels for index in each], np.int64)
     return oblivious_trees(conditions, np.array(list(map(len, levels)))), np.concatenate(values, dtype=float), weights
@@ -68,10 +74,10 @@ def _nested(document: Document) -> tuple[Trees, Any, list[float]]:
 
     def add(node: Document, first_leaf: int) -> int:
         if "split" in node:
-            require(node["split"]["split_index"] >= 0, "a split's condition is out of range")
-            nodes.append(
-                (node["split"]["split_index"], add(node["left"], first_leaf), add(node["right"], first_leaf), 0, 0)
-            )
+            # CatBoost numbers a leaf before the leaves under its sibling.
+            sides = sorted(["left", "right"], key=lambda side: "split" in node[side])
+            children = {side: add(node[side], first_leaf) for side in sides}
+            nodes.append((_condition(node["split"]), children["left"], children["right"], 0, 0))
         else:
             nodes.append((-1, 0, 0, len(values), len(values) - first_leaf))
             values.append(node["value"])
