@@ -1,5 +1,6 @@
 """ONNX tree ensembles, of both operator generations, as ONNX Runtime computes them."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -14,8 +15,8 @@ from treekiln.compiler.importers.inputs import (
     require,
     unsupported,
 )
-from treekiln.compiler.importers.onnx_graph import TreeOperator, find_tree_operator
-from treekiln.compiler.importers.trees import Nodes, build_forest, walk, zero_values
+from treekiln.compiler.importers.onnx_graph import Effect, TreeOperator, find_tree_operator
+from treekiln.compiler.importers.trees import MAX_GROWTH, MAX_LEAF_VALUES, Nodes, build_forest, walk, zero_values
 from treekiln.core.aliases import Array
 from treekiln.core.forest import MAX_OUTPUTS
 
@@ -50,6 +51,8 @@ def from_bytes(content: bytes) -> Imported:
     operator = find_tree_operator(content)
     stored = operator.attributes
     aggregate, transform = stored.get("aggregate_function", "SUM"), stored.get("post_transform", "NONE")
+    if transform in (1, 2):  # ONNX Runtime has these two the other way round from the standard.
+        raise unsupported("runtimes disagree on which of its transforms is SOFTMAX and which LOGISTIC", _NATIVE_FILE)
     aggregate, transform = _AGGREGATES.get(aggregate, aggregate), _TRANSFORMS.get(transform, transform)
     if aggregate not in ("SUM", "AVERAGE") or transform not in _LINKS:
         raise unsupported(f"it uses {transform if aggregate in ('SUM', 'AVERAGE') else aggregate}", _NATIVE_FILE)
@@ -61,12 +64,15 @@ def from_bytes(content: bytes) -> Imported:
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it must have 1 to {MAX_OUTPUTS} outputs")
     require(((graph.record_output >= 0) & (graph.record_output < n_outputs)).all(), "a leaf's output is out of range")
     base, label_cut = np.asarray(stored.get("base_values", ()), np.float64), 0.5
+    if labels and not _label_follows_scores(stored, graph, n_outputs, transform):
+        raise unsupported("runtimes disagree on the label when a class gets no score", _NATIVE_FILE)
     if labels and n_outputs == 2:
-        graph, n_outputs, label_cut = _two_labels(graph, base, transform)
+        graph, n_outputs, label_cut = _two_labels(graph, base, transform, operator.reads_float64)
     elif n_outputs == 1 and (transform != "NONE" or len(np.unique(graph.record_node)) < len(graph.record_node)):
         raise unsupported("runtimes disagree on a single output with a transform or repeated leaves", _NATIVE_FILE)
-    if transform != "NONE" and (operator.then_exp or operator.then_scale != 1):
-        raise unsupported("its graph transforms the scores twice", _NATIVE_FILE)
+    effect = operator.effect
+    if effect != Effect() and (labels or transform != "NONE"):
+        raise unsupported("its graph changes the scores after their transform or their label", _NATIVE_FILE)
     require(len(base) in (0, n_outputs), "its base values do not match its outputs")
 
     nodes, tree_output = _with_values(_nodes(graph, operator), graph, n_outputs)
@@ -77,29 +83,56 @@ def from_bytes(content: bytes) -> Imported:
         nodes,
         n_columns,
         may_share=True,
-        link="exp" if operator.then_exp else _LINKS[transform],
-        link_scale=operator.then_scale,
+        link="exp" if effect.then_exp else _LINKS[transform],
+        link_scale=effect.scale,
         divisor=divisor,
-        base_score=base * divisor if len(base) else np.zeros(n_outputs),
+        base_score=divisor * (effect.shift / effect.scale + (base if len(base) else np.zeros(n_outputs))),
         tree_output=tree_output,
         category_rounding="exact" if operator.reads_float64 else "float32",
     )
     return Imported(forest, schema, "ONNX")
 
 
-def _two_labels(graph: _Graph, base: Array, transform: str) -> tuple[_Graph, int, float]:
+def _label_follows_scores(stored: Attributes, graph: _Graph, n_labels: int, transform: str) -> bool:
+    """ONNX Runtime picks the label among the classes that a row's leaves name, though the others score 0."""
+    has_base = len(stored.get("base_values", ())) > 0
+    if n_labels == 2 and not graph.record_output.any():
+        if not has_base:
+            return True
+        n_labels = 1
+    if n_labels > 2 and (transform != "SOFTMAX_ZERO" if has_base else (graph.record_weight >= 0).all()):
+        return True
+    tree = np.unique(stored["nodes_treeids"], return_inverse=True)[1]
+    node, output = np.divmod(np.unique(graph.record_node * n_labels + graph.record_output), n_labels)
+    pairs, n_naming = np.unique(tree[node] * n_labels + output, return_counts=True)
+    in_every_leaf = n_naming == np.bincount(tree, graph.mode == LEAF)[pairs // n_labels]
+    return len(np.unique(pairs[in_every_leaf] % n_labels)) == n_labels
+
+
+def _two_labels(graph: _Graph, base: Array, transform: str, in_float64: bool) -> tuple[_Graph, int, float]:
     """Exporters lay out binary models in several ways. Return the graph, its outputs and the labels' cut."""
-    outputs, none_negative = set(graph.record_output.tolist()), (graph.record_weight >= 0).all()
-    if outputs == {0} and len(base) < 2 and transform == "LOGISTIC":
-        return graph, 1, 1 / (1 + math.exp(-0.5)) if none_negative else 0.5
-    if outputs == {0} and len(base) < 2 and transform == "NONE":
-        return graph, 1, 0.5 if none_negative else 0.0
-    if outputs == {0, 1} and not len(base) and transform == "LOGISTIC":
-        second = graph.record_output == 1
-        return graph._replace(record_output=0 * graph.record_output, record_weight=graph.record_weight * second), 1, 0.5
-    if outputs == {0, 1} and not len(base):
-        return graph, 2, 0.5
+    weights, second = graph.record_weight, graph.record_output == 1
+    if not second.any() and len(base) < 2 and transform in ("NONE", "LOGISTIC"):
+        if (weights < 0).any():
+            return graph, 1, 0.0 if transform == "NONE" else 0.5
+        if transform == "LOGISTIC":
+            return graph, 1, 1 / (1 + math.exp(-0.5))
+        return graph, 1, 0.5 if in_float64 or base.any() else _majority(float(weights.max()), len(graph.roots))
+    # With both columns, the label says only whether the second is positive.
+    if second.any() and not len(base) and transform in ("NONE", "LOGISTIC"):
+        graph = graph._replace(record_output=0 * graph.record_output, record_weight=weights * second)
+        return graph, 1, 0.0 if transform == "NONE" else 0.5
+    if 2 * second.sum() == len(second) and not len(base) and transform == "SOFTMAX":
+        are_opposite = np.allclose(np.sort(weights[second]), np.sort(-weights[~second]), atol=1e-6)
+        if are_opposite:  # as boosters make them
+            return graph, 2, 0.5
     raise unsupported("runtimes disagree on its layout of two classes", _NATIVE_FILE)
+
+
+def _majority(vote: float, n_trees: int) -> float:
+    """The cut near 0.5 that settles a forest's tied votes as ONNX Runtime's float32 sum does."""
+    n_losing = int((np.cumsum(np.full(n_trees, vote, np.float32)) <= 0.5).sum())
+    return max(n_losing * vote, min(0.5, (n_losing + 1) * vote - 1e-12)) if n_losing < n_trees else 0.5
 
 
 def _first_generation(stored: Attributes) -> _Graph:
@@ -139,6 +172,7 @@ def _second_generation(stored: Attributes) -> _Graph:
 
     def children(side: str) -> Array:
         ids, is_leaf = stored[f"nodes_{side}nodeids"], stored[f"nodes_{side}leafs"] != 0
+        require(len(ids) == len(is_leaf) == len(mode), "its arrays differ in length")
         in_range = (ids >= 0) & (ids < np.where(is_leaf, n_leaves, len(mode)))
         return np.pad(np.where(in_range, ids + len(mode) * is_leaf, -1), (0, n_leaves))
 
@@ -166,6 +200,8 @@ def _nodes(graph: _Graph, operator: TreeOperator) -> Nodes:
     require(len({len(each) for each in graph[1:8]}) == 1, "its arrays differ in length")
     require(len({len(each) for each in graph[-3:]}) == 1, "its leaf records differ in length")
     graph = _with_sets(graph)
+    if not all(map(math.isfinite, itertools.chain(*graph.members.values()))):
+        raise unsupported("it tests for equality with infinity or NaN", _NATIVE_FILE)
     mode, operand = graph.mode, graph.operand.astype(np.float64)
     threshold = np.where(np.isin(mode, (LT, GTE)), below(operand), operand)
     threshold = threshold if operator.reads_float64 else before_float32_cast(threshold)
@@ -201,7 +237,8 @@ def _with_sets(graph: _Graph) -> _Graph:
         while continues[chain[-1]]:
             chain.append(following[chain[-1]])
         members[head], if_false[head] = graph.operand[chain].tolist(), following[chain[-1]]
-        missing_is_true[head] = missing_is_true[chain].any()
+        if missing_is_true[chain].any() and not missing_is_true[head]:
+            raise unsupported("runtimes disagree on a chain of equality tests that differ on NaN", _NATIVE_FILE)
     mode = np.where(is_single, MEMBER, graph.mode)
     return graph._replace(
         mode=mode, if_true=if_true, if_false=if_false, missing_is_true=missing_is_true, members=members
@@ -218,5 +255,10 @@ def _with_values(nodes: Nodes, graph: _Graph, n_outputs: int) -> tuple[Nodes, Ar
     is_scalar = (output_of[graph.record_node] == graph.record_output).all()
     is_scalar &= (tree_output[tree[adds]] == output_of[node[adds]]).all()
     value = zero_values(len(graph.mode), 1 if is_scalar else n_outputs)
+    copies, sizes = np.bincount(node, minlength=len(value))[list(nodes.members)], list(map(len, nodes.members.values()))
+    is_modest = (
+        copies @ sizes <= MAX_GROWTH * (sum(sizes) + len(value)) and len(node) * value.shape[1] <= MAX_LEAF_VALUES
+    )
+    require(is_modest, "too many of its splits share children")
     np.add.at(value, (graph.record_node, graph.record_output * (not is_scalar)), graph.record_weight)
     return nodes._replace(value=value), tree_output * is_scalar
