@@ -1,37 +1,32 @@
-"""Quantise rows to bytes on which every split is the same exact test: go right if `code & mask > limit`.
+"""Quantise rows to small codes on which every split is the same exact test: go right if `code & mask > limit`.
 
-A plane is one byte per row.
+A plane is one code per row, of one byte or two.
 - A numeric plane counts a feature's thresholds below the value, so comparing codes equals comparing values. It
-  covers 255 thresholds and one direction for missing values, which become 0 to go left and 255 to go right.
-- A category plane answers eight of a feature's category splits, a bit each, from a table indexed by category.
+  covers as many thresholds as a code can count, and one direction for missing values, which become the lowest code
+  to go left and the highest to go right.
+- A category plane answers some of a feature's category splits, a bit each.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from treekiln.compiler.cuts import NUMERIC, Cuts
 from treekiln.core.aliases import Array
-from treekiln.core.errors import LimitError
-from treekiln.core.forest import ROUNDINGS, Forest, offsets_of
+from treekiln.core.forest import ROUNDINGS, offsets_of
 from treekiln.core.jit import helper, inlined
-from treekiln.core.ladder import pack_ladders, rank
-from treekiln.core.simd import Pointer, at
+from treekiln.core.ladder import rank
+from treekiln.core.simd import Pointer, at, load, store, view
 
-CUTS_PER_PLANE = 255
-MAX_PLANES = 1 << 20
-MAX_TABLE_BYTES = 1 << 30
-
-# A source is one feature read as a number or as a category. These are the columns of `Planes.sources`.
-FEATURE, LADDER, CUTS_AT, N_CUTS, FIRST_PLANE, N_PLANES, TABLE, ROUNDING, SOURCE_SIZE = range(9)
-NUMERIC = -1  # in place of a table
+TILE_ROWS = 64  # Their part of the matrix stays in the cache while each of its columns is read.
 EXACT, TRUNCATE, FLOAT32 = map(ROUNDINGS.index, ("exact", "truncate", "float32"))
 
 
 class Planes(NamedTuple):
-    sources: Array  # (n_sources, SOURCE_SIZE)
+    sources: Array
     ladders: Array
-    recipes: Array  # per numeric plane: the rank that is its code 0, times 256, plus its code for missing values
-    tables: Array  # per category source: (members, then any other value, then missing) x planes
+    answers: Array  # of the codes' type
+    recipes: Array  # per plane: twice the rank that is its code 0, plus 1 if missing values go right
 
 
 class Tests(NamedTuple):
@@ -42,86 +37,65 @@ class Tests(NamedTuple):
     limit: Array
 
 
-def lay_planes(forest: Forest) -> tuple[Planes, Tests]:
-    tests = Tests(*np.zeros((3, len(forest.feature)), np.int64))
-    source_of_split = 2 * forest.feature.astype(np.int64) + forest.is_category
-    by_source = np.argsort(source_of_split, kind="stable")
-    keys, starts = np.unique(source_of_split[by_source], return_index=True)
-    sources = np.zeros((len(keys), SOURCE_SIZE), np.int64)
-    cut_lists, recipes, tables = [], [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
-    n_planes = table_bytes = 0
-    for source, key, splits in zip(sources, keys, np.split(by_source, starts[1:]), strict=False):
-        if key % 2:
-            cuts, table = _category_planes(forest, splits, tests, MAX_TABLE_BYTES - table_bytes)
-            recipe = np.zeros(table.shape[1], np.int64)
-            source[[TABLE, ROUNDING]] = table_bytes, ROUNDINGS.index(forest.category_rounding)
-            tables.append(table.ravel())
-            table_bytes += table.size
-        else:
-            cuts, recipe = _numeric_planes(forest, splits, tests)
-            source[TABLE] = NUMERIC
-        source[[FEATURE, N_CUTS, FIRST_PLANE, N_PLANES]] = key // 2, len(cuts), n_planes, len(recipe)
-        tests.plane[splits] += n_planes
-        n_planes += len(recipe)
-        cut_lists.append(cuts)
-        recipes.append(recipe)
-    if n_planes > MAX_PLANES:
-        raise LimitError(f"The model needs {n_planes} byte planes; the limit is {MAX_PLANES}. Use fewer trees.")
-    ladders, sources[:, LADDER], sources[:, CUTS_AT] = pack_ladders(cut_lists)
-    return Planes(sources, ladders, np.concatenate(recipes), np.concatenate(tables)), tests
+class Ranks(NamedTuple):
+    """Scratch for `quantise`."""
+
+    ranks: Array
+    gathered: Array
+
+    @classmethod
+    def allocate(cls) -> "Ranks":
+        return cls(np.zeros(TILE_ROWS, np.int32), np.zeros(TILE_ROWS, np.uint64))
 
 
-def _numeric_planes(forest: Forest, splits: Array, tests: Tests) -> tuple[Array, Array]:
-    cuts, ranks = np.unique(forest.threshold[splits], return_inverse=True)
-    missing_code = np.where(forest.missing_left[splits], 0, 255)
-    limit = ranks % CUTS_PER_PLANE
-    recipes, tests.plane[splits] = np.unique((ranks - limit) * 256 + missing_code, return_inverse=True)
-    tests.mask[splits], tests.limit[splits] = 255, limit
-    return cuts, recipes
+def lay_planes(cuts: Cuts, code_type: type) -> tuple[Planes, Tests]:
+    n_bits = 8 * np.dtype(code_type).itemsize
+    top, sources = (1 << n_bits) - 1, cuts.sources.copy()
+    is_category = (sources["table"] != NUMERIC)[cuts.source]
+    part, place = np.divmod(cuts.rank, np.where(is_category, n_bits, top))
+    # Number every plane that a source could have, then keep those in use.
+    starts = offsets_of(2 * np.maximum(sources["n_cuts"] // top, sources["row_bytes"]) + 2)
+    candidate = starts[cuts.source] + 2 * part + cuts.missing_right
+    is_used = np.bincount(candidate, minlength=starts[-1]) > 0
+    n_before = offsets_of(is_used)
+    sources["plane"], sources["n_planes"] = n_before[starts[:-1]], np.diff(n_before[starts])
+    within = np.flatnonzero(is_used) - np.repeat(starts[:-1], sources["n_planes"])
+    planes = Planes(sources, cuts.ladders, cuts.answers.view(code_type), within // 2 * 2 * top + within % 2)
+    return planes, Tests(n_before[candidate], np.where(is_category, 1 << place % n_bits, top), place * ~is_category)
 
 
-def _category_planes(forest: Forest, splits: Array, tests: Tests, room: int) -> tuple[Array, Array]:
-    bit_of: dict[tuple[bytes, bool], int] = {}
-    keys = ((forest.members_of(split).tobytes(), bool(forest.missing_left[split])) for split in splits)
-    bits = np.array([bit_of.setdefault(key, len(bit_of)) for key in keys])
-    tests.plane[splits], tests.mask[splits] = bits // 8, 1 << bits % 8
-    member_lists = [np.frombuffer(members) for members, _ in bit_of]
-    cuts, ranks = np.unique(np.concatenate(member_lists), return_inverse=True)
-    shape = (len(cuts) + 2, -(-len(bit_of) // 8))
-    if shape[0] * shape[1] > room:
-        raise LimitError(f"The model's category tables need over {MAX_TABLE_BYTES >> 20} MiB. Use fewer trees.")
-    table = np.full(shape, 255, np.uint8)
-    starts = offsets_of([len(members) for members in member_lists])
-    for (_, missing_left), bit in bit_of.items():
-        cleared = np.uint8(255 - (1 << bit % 8))
-        table[ranks[starts[bit] : starts[bit + 1]], bit // 8] &= cleared
-        if missing_left:
-            table[-1, bit // 8] &= cleared
-    return cuts, table
-
-
-@helper
-def quantise(planes: Planes, rows: Array, first: int, n_rows: int, ranks: Pointer, codes: Pointer, stride: int) -> None:
-    """Fill `codes`, plane p starting at `p * stride`, from `n_rows` rows. `ranks` is scratch, an int32 per row."""
-    for index in range(len(planes.sources)):
-        source = at(planes.sources, index * planes.sources.shape[1])
-        ladder, cuts_at, feature = at(planes.ladders, source[LADDER]), source[CUTS_AT], np.uint64(source[FEATURE])
-        n_planes, out = source[N_PLANES], at(codes, source[FIRST_PLANE] * stride)
-        if source[TABLE] == NUMERIC:
-            for row in range(n_rows):
-                value = np.float64(rows[np.uint64(first + row), feature])
-                ranks[row] = rank(ladder, cuts_at, value) - (value != value)
-            for plane in range(n_planes):
-                _fill_numeric(planes.recipes[source[FIRST_PLANE] + plane], ranks, n_rows, at(out, plane * stride))
-        else:
-            n_members, table = source[N_CUTS], at(planes.tables, source[TABLE])
-            for row in range(n_rows):
-                value = _rounded(np.float64(rows[np.uint64(first + row), feature]), source[ROUNDING])
-                member = rank(ladder, cuts_at, value)
-                member = member if ladder[cuts_at + member] == value else n_members + (value != value)
-                answers = at(table, member * n_planes)
-                for plane in range(n_planes):
-                    out[plane * stride + row] = answers[plane]
+@inlined
+def quantise(
+    planes: Planes, rows: Array, first: int, n_rows: int, scratch: Ranks, codes: Pointer, plane_step: int, row_step: int
+) -> None:
+    """Fill `codes[plane * plane_step + row * row_step]` from `n_rows` rows. One of the steps is 1."""
+    ranks, top = at(scratch.ranks, 0), np.int32((1 << 8 * planes.answers.itemsize) - 1)
+    for tile in range(0, n_rows, TILE_ROWS):
+        count = min(TILE_ROWS, n_rows - tile)
+        for source in planes.sources:
+            ladder, cuts_at, feature = at(planes.ladders, source.ladder), source.cuts_at, np.uint64(source.feature)
+            out = at(codes, source.plane * plane_step + tile * row_step)
+            if source.table == NUMERIC:
+                for row in range(count):
+                    value = np.float64(rows[np.uint64(first + tile + row), feature])
+                    ranks[row] = rank(ladder, cuts_at, value) - (value != value)
+                for plane in range(source.n_planes):
+                    _fill_numeric(
+                        planes.recipes[source.plane + plane], top, ranks, count, at(out, plane * plane_step), row_step
+                    )
+            else:
+                n_members, rounding, row_bytes = source.n_cuts, source.rounding, source.row_bytes
+                for row in range(count):
+                    value = _rounded(np.float64(rows[np.uint64(first + tile + row), feature]), rounding)
+                    member = rank(ladder, cuts_at, value)
+                    ranks[row] = row_bytes * (
+                        member if ladder[cuts_at + member] == value else n_members + (value != value)
+                    )
+                answers = at(planes.answers, source.table // planes.answers.itemsize)
+                if plane_step == 1:
+                    _copy_answers(answers, ranks, count, source.n_planes, out, row_step, planes.answers.itemsize)
+                else:
+                    _spread_answers(answers, ranks, count, source.n_planes, out, plane_step, at(scratch.gathered, 0))
 
 
 @inlined
@@ -133,8 +107,32 @@ def _rounded(value: Any, rounding: int) -> Any:
 
 
 @inlined
-def _fill_numeric(recipe: int, ranks: Pointer, n_rows: int, codes: Pointer) -> None:
-    base, missing_code = np.int32(recipe >> 8), np.uint8(recipe & 255)
+def _fill_numeric(recipe: int, top: Any, ranks: Pointer, n_rows: int, codes: Pointer, row_step: int) -> None:
+    base, missing_code = np.int32(recipe >> 1), np.int32(top * (recipe & 1))
     for row in range(n_rows):
-        code = min(max(np.int32(ranks[row] - base), np.int32(0)), np.int32(CUTS_PER_PLANE))
-        codes[row] = missing_code if ranks[row] < 0 else np.uint8(code)
+        code = min(max(np.int32(ranks[row] - base), np.int32(0)), top)
+        codes[row * row_step] = missing_code if ranks[row] < 0 else code
+
+
+@inlined
+def _copy_answers(
+    answers: Pointer, starts: Pointer, n_rows: int, n_planes: int, codes: Pointer, row_step: int, size: int
+) -> None:
+    for row in range(n_rows):
+        source, target = at(answers, starts[row] >> size - 1), at(codes, row * row_step)
+        for plane in range(n_planes):
+            target[plane] = source[plane]
+
+
+@helper
+def _spread_answers(
+    answers: Pointer, starts: Pointer, n_rows: int, n_planes: int, codes: Pointer, plane_step: int, gathered: Pointer
+) -> None:
+    """Turn rows of answers into byte planes, eight planes at a time."""
+    for first in range(0, n_planes, 8):
+        for row in range(n_rows):
+            store(gathered, row, view(load(answers, starts[row] + first, 8), np.uint64))
+        for plane in range(min(8, n_planes - first)):
+            out = at(codes, (first + plane) * plane_step)
+            for row in range(n_rows):
+                out[row] = gathered[row] >> np.uint64(8 * plane)

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treekiln.compiler.planes import Planes, Tests, quantise
+from treekiln.compiler.cuts import Cuts
+from treekiln.compiler.planes import Planes, Ranks, Tests, lay_planes, quantise
 from treekiln.core.aliases import Array
 from treekiln.core.errors import LimitError, ModelError
 from treekiln.core.forest import Forest, offsets_of
@@ -48,7 +49,7 @@ class _Tables(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    ranks: Array
+    ranks: Ranks
     codes: Array
     path: Array  # the edge at each depth
     states: Array  # (depth, row)
@@ -58,13 +59,14 @@ class _Scratch(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, forest: Forest, planes: Planes, tests: Tests, player_of: Array) -> None:
+    def __init__(self, forest: Forest, cuts: Cuts, player_of: Array) -> None:
         if len(forest.leaf_cover) < len(forest.leaf_value):
             raise ModelError(
                 "This model cannot be explained: SHAP needs to know how much training data reached each leaf, which "
                 "ONNX files, for one, do not record. Load the model from its own library's file or object."
             )
-        self._planes, self._shape = planes, (forest.n_outputs, int(player_of.max()) + 1)
+        self._planes, tests = lay_planes(cuts, np.uint8)
+        self._shape = (forest.n_outputs, int(player_of.max()) + 1)
         edges, leaf_share, n_players = _list_edges(forest, tests, player_of)
         n_points = (n_players + 1) // 2
         self._depth, self._n_points = int(edges["depth"].max(initial=0)), int(n_points.max(initial=1))
@@ -105,7 +107,7 @@ class Explainer:
     def _run(self, rows: Array, out: Array, start: int, stop: int) -> None:
         block, depths = min(self._block, stop - start), self._depth + 1
         scratch = _Scratch(
-            np.empty(block, np.int32),
+            Ranks.allocate(),
             np.empty(max(1, len(self._planes.recipes)) * block, np.uint8),
             np.empty(depths, np.int64),
             aligned_zeros((depths, block), np.float64),
@@ -190,7 +192,7 @@ def _explain(
         scratch.products[0, lane] = 1.0
     for first in range(start, stop, block):
         n_rows = min(block, stop - first)
-        quantise(planes, rows, first, n_rows, at(scratch.ranks, 0), at(scratch.codes, 0), block)
+        quantise(planes, rows, first, n_rows, scratch.ranks, at(scratch.codes, 0), block, 1)
         for tree in range(len(tables.n_points)):
             for column in range(tables.leaf_value.shape[1]):
                 _walk(tables, scratch, tree, column, n_rows)

@@ -23,7 +23,7 @@ from treekiln.core.aliases import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
-_NATIVE_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+NATIVE_FLOATS = frozenset({np.dtype(np.float64), np.dtype(np.float32)})
 
 log = logging.getLogger("treekiln")
 
@@ -81,13 +81,13 @@ def bind(compiled: Function, *examples: Any) -> Function:
 
 
 def any_matrix(dtype: Any) -> Any:
-    """The Numba type of every matrix of this dtype, whatever its strides and writability."""
-    return numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True)
+    """The Numba type of every matrix of this dtype, whatever its strides, alignment and writability."""
+    return numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True, aligned=False)
 
 
 def native_floats(matrix: Array) -> Array:
     """The matrix itself if it is an `any_matrix` of float32 or float64, or else a float64 copy."""
-    return matrix if matrix.dtype in _NATIVE_FLOATS and matrix.flags.aligned else matrix.astype(np.float64)
+    return matrix if matrix.dtype in NATIVE_FLOATS else matrix.astype(np.float64)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:

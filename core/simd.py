@@ -1,7 +1,7 @@
 """Raw pointers and explicit vectors for kernels.
 
 Vectors are generic LLVM vectors, which LLVM splits to fit the target: one source serves AVX-512, AVX2 and NEON.
-They support `+ - & | == >` lane by lane.
+They support `== > + & ^ << >>` lane by lane.
 """
 
 import operator
@@ -123,27 +123,37 @@ def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def repeat_bytes(_: Any, word: Any, lanes: Any) -> Any:
-    """Fill byte lanes with a uint32's four bytes. Unlike a byte, a word is broadcast by the load itself."""
-    vector = VectorType(types.uint8, lanes.literal_value)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(_broadcast(builder, arguments[0], vector.lanes // 4), context.get_value_type(vector))
-
-    return vector(types.uint32, lanes), emit
+def splat(_: Any, scalar: Any, lanes: Any) -> Any:
+    vector = VectorType(types.unliteral(scalar), lanes.literal_value)
+    return vector(vector.dtype, lanes), lambda context, builder, _, arguments: _broadcast(
+        builder, arguments[0], vector.lanes
+    )
 
 
 @intrinsic
-def join_bytes(_: Any, low: Any, high: Any) -> Any:
-    """Make uint16 lanes from their low and high bytes."""
-    vector = VectorType(types.uint16, low.lanes)
+def view(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of another type."""
+    viewed = VectorType(dtype.instance_type, vector.lanes * vector.dtype.bitwidth // dtype.instance_type.bitwidth)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(viewed))
+
+    return viewed(vector, dtype), emit
+
+
+@intrinsic
+def join_bytes(_: Any, low: Any, high: Any, like: Any) -> Any:
+    """Make lanes of `like`'s element type from their low bytes and, if they have any, their high bytes."""
+    vector = VectorType(like.dtype, low.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if vector == low:
+            return arguments[0]
         words = context.get_value_type(vector)
-        low_words, high_words = (builder.zext(argument, words) for argument in arguments)
+        low_words, high_words = (builder.zext(argument, words) for argument in arguments[:2])
         return builder.or_(low_words, builder.shl(high_words, words([8] * vector.lanes)))
 
-    return vector(low, high), emit
+    return vector(low, high, like), emit
 
 
 @intrinsic
@@ -178,19 +188,28 @@ def where(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     return value(condition, value, value), emit
 
 
-def _define_operator(symbol: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+def _define_operator(symbol: Any, instruction: str) -> None:
+    compares = instruction in ("==", ">")
+
     def result(left: Any, right: Any) -> Any:
         if isinstance(left, VectorType) and left == right:
             return VectorType(types.boolean, left.lanes) if compares else left
         return None
 
-    type_callable(symbol)(lambda context: result)
-    lower_builtin(symbol, VectorType, VectorType)(lambda context, builder, _, arguments: emit(builder, *arguments))
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if compares:
+            return builder.icmp_unsigned(instruction, *arguments)
+        prefix = "f" if isinstance(signature.return_type.dtype, types.Float) else ""
+        return getattr(builder, prefix + instruction)(*arguments)
+
+    type_callable(symbol)(lambda _: result)
+    lower_builtin(symbol, VectorType, VectorType)(emit)
 
 
-_define_operator(operator.add, lambda builder, left, right: builder.add(left, right))
-_define_operator(operator.sub, lambda builder, left, right: builder.sub(left, right))
-_define_operator(operator.and_, lambda builder, left, right: builder.and_(left, right))
-_define_operator(operator.or_, lambda builder, left, right: builder.or_(left, right))
-_define_operator(operator.eq, lambda builder, left, right: builder.icmp_unsigned("==", left, right), compares=True)
-_define_operator(operator.gt, lambda builder, left, right: builder.icmp_unsigned(">", left, right), compares=True)
+_define_operator(operator.eq, "==")
+_define_operator(operator.gt, ">")
+_define_operator(operator.add, "add")
+_define_operator(operator.and_, "and_")
+_define_operator(operator.xor, "xor")
+_define_operator(operator.lshift, "shl")
+_define_operator(operator.rshift, "lshr")

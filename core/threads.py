@@ -34,7 +34,7 @@ def cpu_quota(cgroup: Path) -> int | None:
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return usable_cpus()
-    if not isinstance(threads, int | Integral) or not 1 <= threads <= MAX_THREADS:
+    if (type(threads) is not int and not isinstance(threads, Integral)) or not 1 <= threads <= MAX_THREADS:
         message = f"threads is {quote(threads)}. Give a number from 1 to {MAX_THREADS}, or None for every usable CPU."
         raise ParameterError(message, "threads")
     return int(threads)

@@ -1,44 +1,57 @@
-"""What an engine is: a table layout, and a kernel function that finds leaves in it."""
+"""What an engine is: a table layout, and the kernel functions that find leaves in it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from treekiln.compiler.planes import Tests
+from treekiln.compiler.cuts import Cuts
+from treekiln.compiler.engines.bit_index import BitIndex
+from treekiln.compiler.planes import Planes, Ranks
+from treekiln.core.aliases import Array
 from treekiln.core.forest import Forest
 from treekiln.core.simd import Pointer
 
-BLOCK = 256  # rows quantised and scored together
-MAX_WALKERS = 4 * BLOCK  # (tree, row) pairs that one call of `find_leaves` may be given
+
+class Packed(NamedTuple):
+    """A position is whatever number the engine finds cheapest to end on."""
+
+    planes: Planes
+    tables: Any  # a named tuple, whose type selects the kernel functions below
+    leaf_at: Array  # the leaf at each position, numbered across the forest
+    first_position: Array  # per tree, what to add to the positions found
+    position_type: type
+    block: int  # rows quantised and scored together
+    n_found: int  # the (tree, row) pairs that one call of `find_leaves` may be given
+    n_work_words: int
+    has_whole_tables: bool = False  # whether each tree has 64, 128 or 256 positions, and rows come by the 64
 
 
 class Engine(ABC):
     name: ClassVar[str]
-    leaf_type: type  # of the positions that `find_leaves` writes
-    fills_blocks: ClassVar[bool]  # whether it computes a whole block, however few rows there are
 
-    def __init__(self, forest: Forest, tests: Tests) -> None:
-        self.forest, self.tests = forest, tests
+    def __init__(self, forest: Forest, cuts: Cuts, index: BitIndex) -> None:
+        self.forest, self.cuts, self.index = forest, cuts, index
 
     @abstractmethod
     def why_unfit(self) -> str | None:
         """What rules this engine out for the forest, or None if it fits."""
 
     @abstractmethod
-    def cost_ns(self) -> tuple[float, float]:
-        """Estimated time per block and per row, fitted to benchmarks/engines.py."""
+    def cost_ns(self, n_rows: Array) -> Array:
+        """Estimated times for batches of these sizes, fitted to benchmarks/engines.py."""
 
     @abstractmethod
-    def pack(self) -> tuple[Any, Any, Any]:
-        """Return the engine's tables, each tree's first position, and the leaf that stands at each position.
-
-        A position is whatever number the engine finds cheapest to end on. Leaves are numbered within their tree.
-        """
+    def pack(self) -> Packed: ...
 
 
-def find_leaves(tables: Any, first_tree: int, n_trees: int, codes: Pointer, n_rows: int, found: Pointer) -> None:
-    """Write each row's position in each of some trees to `found[tree * stride + row]`, counting from `first_tree`.
+def read_block(
+    tables: Any, planes: Planes, rows: Array, first: int, n_rows: int, ranks: Ranks, codes: Pointer, work: Pointer
+) -> int:
+    """Bring a block of rows into `codes` and `work`. Return the stride of `found`, which is at least `n_rows`."""
+    raise NotImplementedError("only kernels can call this")
 
-    The stride, of `codes` too, is BLOCK for an engine that fills blocks and `n_rows` otherwise. `found` has room
-    for 3 * MAX_WALKERS entries; those after the first MAX_WALKERS are scratch.
-    """
+
+def find_leaves(
+    tables: Any, first_tree: int, n_trees: int, n_rows: int, codes: Pointer, work: Pointer, found: Pointer
+) -> None:
+    """Write each row's position in each of some trees to `found[tree * stride + row]`, counting from `first_tree`."""
     raise NotImplementedError("only kernels can call this")

@@ -1,91 +1,116 @@
-"""Packed node tables: fits every forest, and is the fastest for a few rows.
+"""Packed node tables: fits every forest, and is the fastest for a few rows or huge trees.
 
-A split is one 64-bit entry. Split i's children stand side by side at positions 2i + 1 and 2i + 2 of its tree. Many
-(tree, row) walkers advance one level per pass, without branches, so their loads overlap; those that reach a leaf
-drop out of the list.
+A node is one 64-bit entry, and a split's children stand side by side further on. A leaf leads to itself. Many
+(tree, row) walkers advance in turn, without branches, so their loads overlap; those at a leaf drop out of the list.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from treekiln.compiler.engines.base import MAX_WALKERS, Engine, find_leaves
+from treekiln.compiler.engines.base import Engine, Packed, find_leaves, read_block
+from treekiln.compiler.engines.places import find_places
+from treekiln.compiler.planes import Planes, Ranks, lay_planes, quantise
 from treekiln.core.aliases import Array
+from treekiln.core.errors import LimitError
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import implements, inlined
 from treekiln.core.simd import Pointer, at
 
-# An entry's fields, lowest first: limit 8 bits, mask 8, plane 22, "the child is a split" 2, left child's position 24.
-MASK_AT, PLANE_AT, GOES_ON_AT, CHILD_AT = 8, 16, 38, 40
-PLANE_BITS = (1 << GOES_ON_AT - PLANE_AT) - 1
-ROW_SHIFT = 16  # A walker is its row, shifted, and its place in `found`.
+# An entry's fields, lowest first: shift 6 bits, plane 18, distance to the left child 24, limit 16. A row goes right
+# if its code, shifted, exceeds the whole entry: a numeric code lands on the limit, a category's bit on the top bit.
+PLANE_AT, CHILD_AT, LIMIT_AT = 6, 24, 48
+MAX_PLANES = 1 << CHILD_AT - PLANE_AT
+LEAF = 0xFFFF << LIMIT_AT | LIMIT_AT
+
+# A walker's fields, lowest first: position 32 bits, place in `found` 12, where its row's codes start 20.
+PLACE_AT, CODES_AT = 32, 44
+MAX_WALKERS = 1 << CODES_AT - PLACE_AT
+CODES_PER_BLOCK = 1 << 18
+MAX_BLOCK_SCORES = 1 << 16
 
 
 class NodeTables(NamedTuple):
-    tree_start: Array
+    roots: Array
     entries: Array
+    n_planes: int
 
 
 class NodesEngine(Engine):
     name = "nodes"
-    leaf_type = np.uint32
-    fills_blocks = False
 
     def why_unfit(self) -> str | None:
         return None
 
-    def cost_ns(self) -> tuple[float, float]:
-        return 0.0, 1.6 * float(np.log2(self.forest.split_counts + 2).sum())
+    def cost_ns(self, n_rows: Array) -> Array:
+        return n_rows * 0.8 * float(np.log2(self.forest.split_counts + 2).sum())
 
-    def pack(self) -> tuple[NodeTables, Array, Array]:
-        forest, tests = self.forest, self.tests
-        # A tree of one leaf gets a split that always goes left.
-        tree_start = offsets_of(2 * np.maximum(forest.split_counts, 1) + 1)
-        entries = np.full(tree_start[-1], 1 << CHILD_AT, np.int64)
-        leaf_at = np.zeros(tree_start[-1], np.int32)
-        root, left_child = tree_start[forest.split_tree], 2 * forest.split_number + 1
-        position = root.copy()
+    def pack(self) -> Packed:
+        forest, (planes, tests) = self.forest, lay_planes(self.cuts, np.uint16)
+        n_planes = max(1, len(planes.recipes))
+        if n_planes > MAX_PLANES:
+            raise LimitError(f"The model needs {n_planes} codes per row; the limit is {MAX_PLANES}. Use fewer trees.")
+        roots = offsets_of(2 * forest.split_counts + 1)
+        entries, leaf_at = np.full(roots[-1], LEAF, np.uint64), np.repeat(forest.leaf_start[:-1], np.diff(roots))
+        # In preorder, the small subtrees at the bottom each lie within a cache line or two.
+        position = roots[forest.split_tree]
+        left_child = position + 2 * find_places(forest).preorder + 1
         for side, children in enumerate((forest.left, forest.right)):
-            is_split, place = children >= 0, root + left_child + side
-            position[(forest.tree_start[forest.split_tree] + children)[is_split]] = place[is_split]
-            leaf_at[place[~is_split]] = ~children[~is_split]
-        goes_on = (forest.left >= 0) + 2 * (forest.right >= 0)
-        fields = tests.limit | tests.mask << MASK_AT | tests.plane << PLANE_AT
-        entries[position] = fields | goes_on << GOES_ON_AT | left_child << CHILD_AT
-        return NodeTables(tree_start, entries), tree_start, leaf_at
+            is_split = children >= 0
+            position[(forest.tree_start[forest.split_tree] + children)[is_split]] = left_child[is_split] + side
+            leaf_at[left_child[~is_split] + side] += ~children[~is_split]
+        shift = np.where(forest.is_category, 64 - np.frexp(tests.mask)[1], LIMIT_AT)
+        limit = np.where(forest.is_category, 0x7FFF, tests.limit)
+        entries[position] = shift | tests.plane << PLANE_AT | left_child - position << CHILD_AT | limit << LIMIT_AT
+        block = max(1, min(MAX_WALKERS, CODES_PER_BLOCK // n_planes, MAX_BLOCK_SCORES // forest.n_outputs))
+        tables, first_position = NodeTables(roots, entries, n_planes), np.zeros(forest.n_trees, np.int64)
+        return Packed(planes, tables, leaf_at, first_position, np.uint32, block, MAX_WALKERS, MAX_WALKERS)
+
+
+@implements(read_block, NodeTables)
+def _read_block(
+    tables: NodeTables,
+    planes: Planes,
+    rows: Array,
+    first: int,
+    n_rows: int,
+    ranks: Ranks,
+    codes: Pointer,
+    work: Pointer,
+) -> int:
+    quantise(planes, rows, first, n_rows, ranks, codes, 1, tables.n_planes)
+    return n_rows
 
 
 @implements(find_leaves, NodeTables)
 def _find_leaves(
-    tables: NodeTables, first_tree: int, n_trees: int, codes: Pointer, n_rows: int, found: Pointer
+    tables: NodeTables, first_tree: int, n_trees: int, n_rows: int, codes: Pointer, walkers: Pointer, found: Pointer
 ) -> None:
-    tree_start = at(tables.tree_start, first_tree)
-    entries = at(tables.entries, tree_start[0])
-    walkers, roots = at(found, MAX_WALKERS), at(found, 2 * MAX_WALKERS)
-    n_walking = 0
-    for tree in range(n_trees):
-        root = tree_start[tree] - tree_start[0]
-        for row in range(n_rows):
-            place = tree * n_rows + row
-            found[place], goes_on = _step(entries[root], at(codes, row), n_rows)
-            roots[place] = root
-            walkers[n_walking] = row << ROW_SHIFT | place
-            n_walking += goes_on
+    entries, roots = at(tables.entries, 0), at(tables.roots, first_tree)
+    if n_rows == 1:
+        for tree in range(n_trees):
+            walkers[tree] = tree << PLACE_AT | roots[tree]
+    else:
+        for tree in range(n_trees):
+            first, apart = tree * n_rows << PLACE_AT | roots[tree], tables.n_planes << CODES_AT | 1 << PLACE_AT
+            for row in range(n_rows):
+                walkers[tree * n_rows + row] = first + row * apart
+    n_walking = n_trees * n_rows
     while n_walking:
         n_left = 0
         for index in range(n_walking):
-            walker = np.int64(walkers[index])
-            place = int(walker & (1 << ROW_SHIFT) - 1)
-            entry = entries[np.int64(roots[place]) + np.int64(found[place])]
-            found[place], goes_on = _step(entry, at(codes, walker >> ROW_SHIFT), n_rows)
-            walkers[n_left] = walker
-            n_left += goes_on
+            walker = walkers[index]
+            row_codes, start = at(codes, walker >> np.uint64(CODES_AT)), np.uint64(np.uint32(walker))
+            position = _step(entries, _step(entries, start, row_codes), row_codes)
+            found[walker >> np.uint64(PLACE_AT) & np.uint64(MAX_WALKERS - 1)] = position
+            walkers[n_left] = walker - start + position
+            n_left += entries[position] != np.uint64(LEAF)
         n_walking = n_left
 
 
 @inlined
-def _step(entry: int, codes: Pointer, stride: int) -> tuple[int, int]:
-    """Return the position of the child that a row takes, and 1 if that child is a split."""
-    code = codes[(entry >> PLANE_AT & PLANE_BITS) * stride]
-    right = int(np.uint8(code & entry >> MASK_AT) > np.uint8(entry))
-    return (entry >> CHILD_AT & 0xFFFFFF) + right, entry >> GOES_ON_AT + right & 1
+def _step(entries: Pointer, position: Any, codes: Pointer) -> Any:
+    entry = entries[position]
+    code = np.uint64(codes[entry >> np.uint64(PLANE_AT) & np.uint64(MAX_PLANES - 1)])
+    goes_right = np.uint64(code << (entry & np.uint64(63)) > entry)
+    return position + (entry >> np.uint64(CHILD_AT) & np.uint64(0xFFFFFF)) + goes_right

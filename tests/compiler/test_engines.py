@@ -8,20 +8,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from treekiln.compiler import reference
 from treekiln.compiler.compiled import CompiledForest
+from treekiln.core.byte_tables import has_byte_permutes
 from treekiln.core.errors import ParameterError
 from treekiln.core.forest import LINKS, ROUNDINGS, Forest
 
-ENGINES = ["nodes", "lanes", "oblivious"]
+NEEDS_PERMUTES = pytest.mark.skipif(not has_byte_permutes(), reason="needs AVX-512 VBMI")
+ENGINES = ["nodes", "lanes", "oblivious", pytest.param("across", marks=NEEDS_PERMUTES)]
 
 
 def forest_for(engine, seed, **shape):
     return random_forest(seed, n_tests=8 if engine == "oblivious" else None, **shape)
 
 
+def raw_scores(forest, rows):
+    scores = reference.raw_scores(forest, rows)
+    return scores[:, 0] if forest.n_outputs == 1 else scores
+
+
 def assert_same_as_reference(forest, rows, engine):
     compiled = CompiledForest(forest)
     assert_array_equal(compiled.predict(rows, "leaf", engine=engine), reference.find_leaves(forest, rows))
-    assert_array_equal(compiled.predict(rows, "raw", engine=engine), reference.raw_scores(forest, rows))
+    assert_array_equal(compiled.predict(rows, "raw", engine=engine), raw_scores(forest, rows))
 
 
 def test_reference_on_a_hand_worked_forest():
@@ -83,7 +90,7 @@ def test_every_threshold_of_a_feature_is_told_apart(engine, n_thresholds):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("n_rows", [0, 1, 2, 63, 65, 255, 256, 257, 700])
+@pytest.mark.parametrize("n_rows", [0, 1, 2, 63, 65, 511, 512, 513, 4200])
 def test_batch_sizes_around_the_block(engine, n_rows):
     forest = forest_for(engine, 1, n_trees=11)
     assert_same_as_reference(forest, edge_rows(forest, n_rows), engine)
@@ -92,11 +99,19 @@ def test_batch_sizes_around_the_block(engine, n_rows):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "shape",
-    [{"n_trees": 0}, {"max_leaves": 1}, {"max_leaves": 256}, {"n_outputs": 3}, {"n_outputs": 4, "width": 2}],
+    [
+        {"n_trees": 0},
+        {"max_leaves": 1},
+        *({"max_leaves": n} for n in (9, 100, 256, 257, 1100)),
+        {"n_outputs": 3},
+        {"n_outputs": 4, "width": 2},
+    ],
     ids=str,
 )
 def test_forest_shapes(engine, shape):
     forest = forest_for(engine, 2, **shape)
+    if engine == "across" and forest.max_leaves > 256:
+        pytest.skip("the across engine ends at 256 leaves")
     assert_same_as_reference(forest, edge_rows(forest, 300), engine)
 
 
@@ -135,7 +150,7 @@ def test_memory_layout_and_type_do_not_matter():
     unaligned = np.frombuffer(b"\0" + rows.tobytes(), offset=1).reshape(rows.shape)
     strided = np.repeat(rows, 2, axis=1)[:, ::2]
     for view in (np.asfortranarray(rows), rows[::-1].copy()[::-1], strided, unaligned, rows.astype(">f8")):
-        assert_array_equal(compiled.predict(view, "raw"), reference.raw_scores(forest, rows))
+        assert_array_equal(compiled.predict(view, "raw"), raw_scores(forest, rows))
     assert_array_equal(compiled.predict(rows.astype(np.int8), "raw"), compiled.predict(rows, "raw"))
 
 
@@ -144,7 +159,7 @@ def test_a_score_depends_on_neither_batch_nor_threads_nor_other_callers():
     compiled = CompiledForest(forest)
     rows = edge_rows(forest, 20_000)
     expected = compiled.predict(rows, "value")
-    assert_array_equal(compiled.predict(rows, "value", n_threads=3), expected)
+    assert_array_equal(compiled.predict(rows, "value", threads=3), expected)
     with ThreadPoolExecutor(16) as callers:
         singles = list(callers.map(lambda row: compiled.predict(row[None], "value")[0], rows[:2000]))
     assert_array_equal(singles, expected[:2000])
@@ -155,13 +170,14 @@ def test_a_score_depends_on_neither_batch_nor_threads_nor_other_callers():
     [
         ({"n_tests": 6, "max_leaves": 64}, "oblivious", set()),
         ({"max_leaves": 64}, "lanes", {"oblivious"}),
-        ({"max_leaves": 257}, "nodes", {"oblivious", "lanes"}),
+        ({"max_leaves": 4097}, "nodes", {"oblivious", "lanes"}),
     ],
 )
 def test_engines_are_chosen_by_fit_and_batch_size(shape, batch_engine, unfit):
     compiled = CompiledForest(random_forest(7, n_trees=30, **shape))
     choice = compiled.describe()
-    assert (choice["one_row"], choice["batch"], set(choice["unfit"])) == ("nodes", batch_engine, unfit)
+    assert (choice["batch"], choice["unfit"].keys() - {"across"}) == (batch_engine, unfit)
+    assert choice["one_row"] in ("nodes", "across")
     for name in unfit:
         with pytest.raises(ParameterError, match="the limit is"):
             compiled.predict(np.zeros((1, 5)), "raw", engine=name)

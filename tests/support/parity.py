@@ -30,6 +30,6 @@ def hard_rows(X, thresholds, extra=AWKWARD, seed=0):
 
 def assert_same_leaves(model, rows, expected, **options):
     """On every engine that fits the model."""
-    for engine in {"nodes", "lanes", "oblivious"} - model.describe()["engine"]["unfit"].keys():
+    for engine in {"nodes", "lanes", "oblivious", "across"} - model.describe()["engine"]["unfit"].keys():
         leaves = model.predict(rows, "leaf", engine=engine, **options)
         assert_array_equal(leaves, np.reshape(expected, leaves.shape))
