@@ -1,7 +1,7 @@
 """A trained model: a schema that reads rows, and a compiled forest that scores them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, get_args
 
@@ -9,16 +9,21 @@ import numpy as np
 
 from treekiln.compiler.compiled import CompiledForest
 from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
+from treekiln.core.cells import rows_counted_from
 from treekiln.core.credit import Players
 from treekiln.core.errors import ModelError, ParameterError, listing, quote
 from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
+from treekiln.core.jit import NATIVE_FLOATS
 from treekiln.core.model_file import MAGIC, decode_model, encode_model
 from treekiln.core.schema import Schema
+from treekiln.core.tables.frames import NumericFrames
 from treekiln.core.tables.rows import encode_rows
 from treekiln.core.threads import thread_count
 
 OUTPUTS, CATEGORY_NUMBERS = get_args(Output), (None, *get_args(CategoryNumbers))
+_SCORES = ("value", "raw")
+PART_VALUES = 1 << 20
 
 
 class Model:
@@ -31,7 +36,9 @@ class Model:
         self.forest, self.schema, self.training = forest, schema, training
         self._compiled = CompiledForest(forest)
         takes_matrix = not schema.derived and all(column.takes_matrix() for column in schema.columns)
-        self._width = len(schema.columns) if takes_matrix else None
+        self._row_shape = (len(schema.columns),) if takes_matrix else None
+        self._frames = NumericFrames(schema) if takes_matrix and schema.all_numbers else None
+        self._part_rows = max(1, PART_VALUES // max(schema.n_features, forest.n_outputs))
         self._labels = None if schema.classes is None else _as_array(schema.classes)
 
     @property
@@ -64,17 +71,27 @@ class Model:
         - "label": (n,) the most probable classes;
         - "leaf": (n, trees) the leaf that each row reaches in each tree.
 
-        `engine` forces "nodes", "lanes" or "oblivious"; all give the same result. `categories` says whether numbers
+        `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says whether numbers
         in a column of text categories are "values" or "codes".
         """
+        is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
+        if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.
+            return self._compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
-        kind, n_threads = "value" if output == "label" else output, thread_count(threads)
-        parts = [self._compiled.predict(batch, kind, n_threads, engine) for batch in self._features(X, categories)]
-        scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if output == "leaf":
-            return scores.astype(np.int32)
-        values = scores[:, 0] if scores.shape[1] == 1 else scores
-        return self.labels_of(values) if output == "label" else values
+        if (
+            output in _SCORES
+            and self._frames is not None
+            and (matrix := self._frames.matrix_of(X, self._part_rows)) is not None
+        ):
+            return self._compiled.predict(matrix, output, threads, engine)
+
+        def score(features: Array) -> Array:
+            scores = self._compiled.predict(features, "value" if output == "label" else output, threads, engine)
+            return (
+                self.labels_of(scores) if output == "label" else scores.astype(np.int32) if output == "leaf" else scores
+            )
+
+        return _joined(map(score, self._features(X, categories, self.n_trees if output == "leaf" else 1)))
 
     def explain(self, X: Any, threads: int | None = None, categories: CategoryNumbers | None = None) -> Array:
         """Exact TreeSHAP values: (n, columns + 1) with the bias last, or (n, outputs, columns + 1).
@@ -82,12 +99,11 @@ class Model:
         Along the last axis they add up to `predict(X, output="raw")`.
         """
         self._check_options("raw", categories)
-        n_threads, players = thread_count(threads), self._players
-        parts = [
-            players.by_column(self._compiled.explain(batch, players.of_feature, n_threads))
-            for batch in self._features(X, categories)
-        ]
-        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        players, n_threads = self._players, thread_count(threads)
+        batches = self._features(X, categories, self.forest.n_outputs * (self.schema.n_features + 1))
+        values = _joined(
+            players.by_column(self._compiled.explain(each, players.of_feature, n_threads)) for each in batches
+        )
         return values[:, 0] if values.shape[1] == 1 else values
 
     def labels_of(self, values: Array) -> Array:
@@ -148,17 +164,20 @@ class Model:
     def _players(self) -> Players:
         return Players(self.schema)
 
-    def _features(self, X: Any, categories: CategoryNumbers | None) -> Iterable[Array]:
-        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self._width and X.dtype.kind == "f"
-        if is_matrix and categories != "values":
-            return (X,)
+    def _features(self, X: Any, categories: CategoryNumbers | None, n_results: int) -> Iterator[Array]:
+        """Feature matrices of few enough rows that neither they nor `n_results` per row take much memory."""
+        max_rows = min(self._part_rows, max(1, PART_VALUES // max(1, n_results)))
         if isinstance(X, list | tuple):
-            return (encode_rows(self.schema, X, categories),)
+            yield encode_rows(self.schema, X, categories)
+            return
         # Imported here because Arrow is slow to load, and arrays and lists do without it.
         from treekiln.core.tables.encoding import FeatureBatches
-        from treekiln.core.tables.sources import open_source
+        from treekiln.core.tables.parts import parts_of
 
-        return FeatureBatches(self.schema, open_source(X, self.schema.names), categories)
+        for first_row, part in parts_of(X, self.schema.names, max_rows):
+            with rows_counted_from(first_row):
+                batches = FeatureBatches(self.schema, part, categories)
+            yield from batches
 
     def _check_options(self, output: Any, categories: Any) -> None:
         if output not in OUTPUTS:
@@ -172,6 +191,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<treekiln.Model: {self.task}, {len(self.schema.columns)} features, {self.n_trees} trees>"
+
+
+def _joined(parts: Iterator[Array]) -> Array:
+    """Concatenate without holding every part beside the result."""
+    joined = next(parts)
+    for index, part in enumerate(parts):
+        joined = joined if index else joined.copy()
+        joined.resize((len(joined) + len(part), *part.shape[1:]), refcheck=False)
+        joined[len(joined) - len(part) :] = part
+    return joined
 
 
 def _as_array(classes: tuple[Label, ...]) -> Array:

@@ -1,17 +1,32 @@
 """Write predictions as CSV, a line for each input row."""
 
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.csv
 
 from treekiln.core.aliases import Array, Label, Output
-from treekiln.core.cells import exact_number
+from treekiln.core.cells import exact_number, rows_counted_from
+from treekiln.core.tables.parts import parts_of
 from treekiln.model import Model
 
+PART_VALUES = 1 << 20
 
-def write_predictions(model: Model, scores: Array, output: Output, shap: Array | None, file: BinaryIO) -> None:
-    """`scores` are what `predict` gave for `output`, and `shap` what `explain` gave."""
+
+def write_predictions(model: Model, data: Path, file: BinaryIO, output: Output, explain: bool, **options: Any) -> None:
+    """The file is read and written a part at a time."""
+    n_explained = model.forest.n_outputs * (model.schema.n_features + 1) if explain else 0
+    width = max(model.schema.n_features, model.forest.n_outputs, model.n_trees * (output == "leaf"), n_explained)
+    for index, (first_row, part) in enumerate(parts_of(data, model.feature_names, max(1, PART_VALUES // width))):
+        with rows_counted_from(first_row):
+            scores, shap = model.predict(part, output, **options), model.explain(part, **options) if explain else None
+        pyarrow.csv.write_csv(
+            _as_table(model, scores, output, shap), file, pyarrow.csv.WriteOptions(include_header=not index)
+        )
+
+
+def _as_table(model: Model, scores: Array, output: Output, shap: Array | None) -> Any:
     columns: list[Any] = list(scores.T) if scores.ndim == 2 else [scores]
     classes = model.classes
     if output == "label":
@@ -31,7 +46,7 @@ def write_predictions(model: Model, scores: Array, output: Output, shap: Array |
         ):
             names += [*(f"shap{suffix}_{name}" for name in model.feature_names), f"bias{suffix}"]
             columns += list(values.T)
-    pyarrow.csv.write_csv(pa.table(columns, names), file)
+    return pa.table(columns, names)
 
 
 def _suffixes(model: Model) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,19 +77,12 @@ def predict(
 ) -> None:
     """Score a table, and write a CSV line for each of its rows."""
     from treekiln.cli.csv_output import write_predictions
-    from treekiln.core.tables.sources import open_source
 
     if out is not None:
         _check_output(out, data, model_file)
     model = tk.load(model_file)
-    table = open_source(data, model.feature_names)  # Once, for it may be a pipe.
-    scores = model.predict(table, output, threads, categories=categories)
-    shap = model.explain(table, threads, categories) if explain else None
-    if out is None:
-        write_predictions(model, scores, output, shap, sys.stdout.buffer)
-    else:
-        with replacing(out) as file:
-            write_predictions(model, scores, output, shap, file)
+    with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
+        write_predictions(model, data, file, output, explain, threads=threads, categories=categories)
 
 
 @app.command()

@@ -94,6 +94,16 @@ def read_hashed(value: Any) -> float:
     return category_hash(hashed_text(value))
 
 
+def read_hashed_from_csv(text: str | None, known: frozenset[int]) -> float:
+    """A file can pad a category, or spell 7 as 7.0 and 1 as True. The first spelling that the model knows wins."""
+    hashed = read_hashed(text)
+    if text is None or hashed in known:
+        return hashed
+    number = BOOLEANS.get(fold(text), None if re.fullmatch(ZERO_PADDED, text) else exact_number(text.strip()))
+    others = map(read_hashed, [text.strip()] if number is None else [text.strip(), number])
+    return next((other for other in others if other in known), hashed)
+
+
 def _is_word(value: Any) -> bool:
     return isinstance(value, str) and exact_number(value.strip()) is None
 

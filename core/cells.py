@@ -6,6 +6,8 @@ A reader raises `BadCell` with the end of a sentence; its caller knows the colum
 import math
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Real
@@ -27,7 +29,26 @@ _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
 class BadCell(Exception):
     def at(self, column: str, row: int, value: Any) -> DataError:
-        return DataError(f"Column {quote(column)} holds {quote(value)} in row {row}, {self}", column, row)
+        return CellError(str(self), column, row, value)
+
+
+class CellError(DataError):
+    def __init__(self, problem: str, column: str, row: int, value: Any) -> None:
+        super().__init__(f"Column {quote(column)} holds {quote(value)} in row {row}, {problem}", column, row)
+        self.parts = problem, column, row, value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CellError, self.parts
+
+
+@contextmanager
+def rows_counted_from(first_row: int) -> Iterator[None]:
+    """For reading a table that is part of a longer one."""
+    try:
+        yield
+    except CellError as error:
+        problem, column, row, value = error.parts
+        raise CellError(problem, column, first_row + row, value) from None
 
 
 def read_number(value: Any) -> float:

@@ -12,12 +12,19 @@ from treekiln.core.errors import FileError, quote
 FilePath = str | os.PathLike[str]
 
 
-def read_file(path: FilePath) -> bytes:
+@contextmanager
+def opened(path: FilePath) -> Iterator[BinaryIO]:
     _check_path(path)
     try:
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            yield file
     except OSError as error:
         raise FileError(f"Cannot read {os.fspath(path)!r}: {error.strerror}. Check the path.") from None
+
+
+def read_file(path: FilePath) -> bytes:
+    with opened(path) as file:
+        return file.read()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from treekiln.core.aliases import Array, CategoryNumbers, Label
-from treekiln.core.categories import CategoryCodes, read_hashed
+from treekiln.core.categories import CategoryCodes, read_hashed, read_hashed_from_csv
 from treekiln.core.cells import fold, read_date, read_number
 from treekiln.core.derived import DateFeature, Derived, Frozen, Lookup
 from treekiln.core.errors import DataError, listing, quote, suggestion
@@ -21,7 +21,7 @@ from treekiln.core.lookups import Lookups
 
 
 class Column(Frozen):
-    """The last two fields keep an imported model to its library's rules for categories.
+    """The last three fields keep an imported model to its library's rules for categories.
 
     The encoding "code" is a position that rows without names give directly. On a number column, it says that the
     library would read a frame's category column by its codes rather than by its values.
@@ -32,6 +32,11 @@ class Column(Frozen):
     categories: tuple[str, ...] = ()
     verbatim: bool = False  # Another letter case or padding makes another category, except in a CSV file.
     encoding: Literal["position", "code", "hash"] = "position"
+    known_hashes: tuple[int, ...] = Field((), repr=False)
+
+    @cached_property
+    def _known(self) -> frozenset[int]:
+        return frozenset(self.known_hashes)
 
     @cached_property
     def _codes(self) -> CategoryCodes:
@@ -44,7 +49,7 @@ class Column(Frozen):
         if self.kind != "category":
             return read_date if self.kind == "date" else read_number
         if self.encoding == "hash":
-            return read_hashed
+            return partial(read_hashed_from_csv, known=self._known) if from_csv else read_hashed
         read = self._codes.read_verbatim if self.verbatim and not from_csv else self._codes.read
         if self.encoding == "code":
             if numbers_are == "codes" or (by_position and self.takes_matrix(numbers_are)):

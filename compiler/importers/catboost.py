@@ -22,6 +22,7 @@ from treekiln.compiler.importers.trees import Nodes, build_forest, numbers_withi
 from treekiln.core.aliases import Array
 from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.forest import MAX_OUTPUTS, offsets_of
+from treekiln.core.lookups import MULTIPLIER
 
 CTR_TYPES = ("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue", "Counter", "FeatureFreq")
 EMPTY_SLOT = np.uint64(2**64 - 1)
@@ -122,7 +123,10 @@ def convert(model: Description) -> Imported:
     schema = make_schema(
         len(features),
         [names[column] for column in range(len(features))],
-        {feature.column: {"encoding": "hash"} for feature in model.categories.values()},
+        {
+            feature.column: {"encoding": "hash", "known_hashes": _known_hashes(model, number)}
+            for number, feature in model.categories.items()
+        },
         derived=lookups,
         classes=classes,
         label_cut=float(model.info.get("binclass_probability_threshold", 0.5)),
@@ -187,6 +191,13 @@ def _classes(info: dict[str, Any], n_outputs: int) -> tuple[tuple[Any, ...], Arr
         len(set(outputs) & set(range(len(names)))) == len(outputs) == n_outputs, "its classes do not match its leaves"
     )
     return names, np.array(outputs, np.int64)
+
+
+def _known_hashes(model: Description, number: int) -> list[int]:
+    """A feature's one-hot values, and those in its own CTR tables, whose keys' hash can be undone."""
+    tables = {id(ctr.table): ctr.table.keys for ctr in model.ctrs if ctr.key == (("value", number, 0),)}
+    undone = [(keys * np.uint64(pow(int(MULTIPLIER), -2, 2**64))).astype(np.int32) for keys in tables.values()]
+    return list(np.unique(np.concatenate([np.asarray(model.categories[number].cuts, np.int32), *undone])).tolist())
 
 
 def _lookups(model: Description, n_columns: int) -> tuple[tuple[Lookup, ...], list[int]]:

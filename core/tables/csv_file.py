@@ -5,14 +5,15 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from treekiln.core.aliases import Array
 from treekiln.core.cells import MISSING_WORDS, exact_number
 from treekiln.core.errors import DataError, quote
 from treekiln.core.schema import fold_name
@@ -21,6 +22,7 @@ from treekiln.core.tables.table import Table
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 1 << 20  # The header is looked for in these, and no row may be longer.
 HEAD_ROWS = 100
+PART_BYTES = 1 << 22
 NARROW = 3  # With so few columns, a row with nothing in it may well be data.
 
 
@@ -28,7 +30,8 @@ class Layout(NamedTuple):
     delimiter: str
     header: list[str] | None
     width: int
-    data_start: int  # in bytes
+    first_line: int  # of the data
+    data_start: int  # the same, in bytes
 
 
 class _Row(NamedTuple):
@@ -49,23 +52,69 @@ class _Row(NamedTuple):
 
 def read_csv(data: bytes, expected: Sequence[str], drop_empty_rows: bool) -> Table:
     """Every cell is read as text. `expected` are column names that help to find the header."""
+    layout = find_layout(data, expected)
+    return next(_tables([data[layout.data_start :]], layout, drop_empty_rows))
+
+
+def stream_csv(head: bytes, rest: BinaryIO, expected: Sequence[str]) -> Iterator[Table]:
+    """The same for prediction, a part at a time. `head` is the file's first HEAD_BYTES."""
+    layout = find_layout(head, expected)
+    return _tables(_whole_rows(head[layout.data_start :], rest, layout), layout, drop_empty_rows=False)
+
+
+def _whole_rows(data: bytes, rest: BinaryIO, layout: Layout) -> Iterator[bytes]:
+    """Cut a file at line ends that are outside quotes."""
+    edge = _cell_edges(layout)
+    rows = re.compile(rb'(?:(?:[^"\r\n]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+[\r\n])*+' % edge)
+    data += rest.read(PART_BYTES)
+    while more := rest.read(PART_BYTES):
+        stop = len(data) - data.endswith(b"\r")  # Its line feed may be still to come.
+        whole = rows.match(data, 0, stop) if b'"' in data else None
+        cut = whole.end() if whole else max(data.rfind(b"\n", 0, stop), data.rfind(b"\r", 0, stop)) + 1
+        if cut == 0:
+            raise _overlong()
+        yield data[:cut]
+        data = data[cut:] + more
+    yield data
+
+
+def _tables(parts: Iterable[bytes], layout: Layout, drop_empty_rows: bool) -> Iterator[Table]:
+    """A spreadsheet's filler rows are dropped, unless that could shift predictions against their rows."""
+    named = [position for position, name in enumerate(layout.header or ()) if name]  # not an index column
+    first_row, first_empty = 0, None
+    for data in parts:
+        columns = _read_part(data, layout, first_row)
+        n_rows, empty = len(columns), _empty_rows(columns)
+        may_be_data = layout.width <= NARROW or (first_row == 0 and empty.all() and len(data) < PART_BYTES)
+        if not drop_empty_rows and not may_be_data:
+            if first_empty is None and empty.any():
+                first_empty = first_row + int(np.argmax(empty))
+            if first_empty is not None and not empty[max(0, first_empty - first_row) :].all():
+                cure = "Delete it or, to score it as all missing, write NA in a cell."
+                raise DataError(f"Row {first_empty} is empty. {cure}", row=first_empty)
+        if empty.any() and (drop_empty_rows or not may_be_data):
+            columns = columns.filter(~empty)
+        first_row += n_rows
+        if layout.header is None:
+            yield Table(None, columns.columns, len(columns), layout.delimiter)
+        else:
+            yield Table(
+                [layout.header[at] for at in named], columns.select(named).columns, len(columns), layout.delimiter
+            )
+
+
+def _read_part(data: bytes, layout: Layout, first_row: int) -> Any:
     try:
         data.decode()
     except UnicodeError:
         raise _not_utf8() from None
-    layout = find_layout(data, expected)
-    columns = _parse(data, layout)
+    columns = _parse(data, layout, first_row)
     if b'"' in data:
-        _refuse_stray_quotes(data, layout, columns)
+        _refuse_stray_quotes(data, layout, columns, first_row)
         if f'{layout.delimiter} "'.encode() in data:  # Arrow keeps the quotes of a cell that starts with a space.
             unquoted = [pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in columns.columns]
             columns = pa.table(unquoted, columns.column_names)
-    columns = _without_empty_rows(columns, drop_empty_rows)
-    if layout.header is None:
-        return Table(None, columns.columns, len(columns), layout.delimiter)
-    named = [position for position, name in enumerate(layout.header) if name]  # not an index or a trailing delimiter
-    names = [layout.header[position] for position in named]
-    return Table(names, columns.select(named).columns, len(columns), layout.delimiter)
+    return columns
 
 
 def find_layout(data: bytes, expected: Sequence[str]) -> Layout:
@@ -96,8 +145,9 @@ def find_layout(data: bytes, expected: Sequence[str]) -> Layout:
         if width >= NARROW and first.cells == list(map(str, range(width))):
             raise DataError("The file's first row, 0, 1, 2 and so on, could be a header or data. Name the columns.")
         titles = itertools.takewhile(lambda row: len(row.cells) == 1 and not row.is_data, rows)
-        return Layout(delimiter, None, width, _size_of(lines[: max((row.end for row in titles), default=0)]))
-    return Layout(delimiter, first.cells, width, _size_of(lines[: first.end]))
+        start = max((row.end for row in titles), default=0)
+        return Layout(delimiter, None, width, start, _size_of(lines[:start]))
+    return Layout(delimiter, first.cells, width, first.end, _size_of(lines[: first.end]))
 
 
 def _size_of(lines: list[str]) -> int:
@@ -121,9 +171,9 @@ def _first_rows(lines: list[str], delimiter: str) -> list[_Row]:
     return rows
 
 
-def _parse(data: bytes, layout: Layout, threaded: bool = True) -> Any:
+def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool = True) -> Any:
     names = list(map(str, range(layout.width)))
-    body = pa.py_buffer(data)[layout.data_start :]
+    body = pa.py_buffer(data)
     if not body.size:
         return pa.table({name: pa.array([], pa.string()) for name in names})
     bad_rows = []
@@ -150,43 +200,41 @@ def _parse(data: bytes, layout: Layout, threaded: bool = True) -> Any:
         )
     except pa.ArrowInvalid:
         if not bad_rows:
-            raise DataError("A row is over 1 MiB long, or a quote is never closed. Check the file's quoting.") from None
+            raise _overlong() from None
         if threaded:  # Only a serial read knows row numbers.
-            return _parse(data, layout, threaded=False)
-        row = bad_rows[0].number - 1
+            return _parse(data, layout, first_row, threaded=False)
+        row = first_row + bad_rows[0].number - 1
         found = f"Row {row} has {bad_rows[0].actual_columns} cells where the table has {layout.width} columns"
         cure = f"Give every row a cell per column, and quote cells that hold {layout.delimiter!r}."
         raise DataError(f"{found}: {quote(bad_rows[0].text)}. {cure}", row=row) from None
 
 
-def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any) -> None:
+def _cell_edges(layout: Layout) -> bytes:
+    return re.escape(layout.delimiter).encode() + rb"\r\n"
+
+
+def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any, first_row: int) -> None:
     """Arrow lets a quote that is never properly closed swallow the rows below it."""
     if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for column in table.columns):
         return
-    edge = re.escape(layout.delimiter).encode() + rb"\r\n"
-    quoted_cell = re.compile(rb'(?<![^%b])"(?:[^"]++|"")*+(" *(?![^%b]))?' % (edge, edge))
-    for cell in quoted_cell.finditer(data, layout.data_start):
+    edge = _cell_edges(layout)
+    for cell in re.finditer(rb'(?<![^%b])"(?:[^"]++|"")*+(" *(?![^%b]))?' % (edge, edge), data):
         if not cell[1] and len(cell[0].splitlines()) > 1:
-            line = len(data[: cell.start() + 1].splitlines())
+            line = layout.first_line + first_row + len(data[: cell.start() + 1].splitlines())
             raise DataError(f"A quote on line {line} is never closed: {quote(cell[0].decode())}. Close or remove it.")
 
 
-def _without_empty_rows(table: Any, drop_all: bool) -> Any:
-    """Drop a spreadsheet's filler rows, unless that could shift predictions against the rows that they belong to."""
+def _empty_rows(table: Any) -> Array:
     empty = np.ones(len(table), bool)
     for column in table.columns:
         empty &= pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True).to_numpy()
         if not empty.any():
-            return table
-    if not drop_all:
-        if table.num_columns <= NARROW or empty.all():
-            return table
-        row = int(np.argmax(empty))
-        if not empty[row:].all():
-            raise DataError(
-                f"Row {row} is empty. Delete it or, to score it as all missing, write NA in a cell.", row=row
-            )
-    return table.filter(~empty)
+            break
+    return empty
+
+
+def _overlong() -> DataError:
+    return DataError("A row is over 1 MiB long, or a quote is never closed. Check the file's quoting.")
 
 
 def _not_utf8() -> DataError:

@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array, CategoryNumbers
-from treekiln.core.cells import MISSING_IN_NUMBERS, read_number
+from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
 from treekiln.core.errors import DataError, listing, quote
 from treekiln.core.schema import Column, Schema
 from treekiln.core.tables.sources import Source, as_table, n_rows_of
 from treekiln.core.tables.table import Cells, Table
 
 BATCH_VALUES = 1 << 22
+FEW_ROWS = 32  # Reading each is quicker than finding the distinct ones.
 _COMMA_NUMBER = re.compile(r"\s*[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?\s*")
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")
 _POINT_NUMBER = re.compile(r"\.[0-9]")
@@ -34,7 +35,7 @@ class FeatureBatches:
         _refuse_doubtful_header(schema, table)
         positions = schema.locate(table.names, len(table.columns))
         self._encoded = {
-            index: encode_column(column, table.cells(positions[index]), numbers_are, table.names is None)
+            index: _encode(column, table, positions[index], numbers_are)
             for index, column in enumerate(schema.columns)
             if self._matrix is None or not column.takes_matrix(numbers_are)
         }
@@ -70,6 +71,16 @@ def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
             f"The file's first row, {listing(table.names, 4)}, could be a header or data, since the model was trained "
             f"without column names. Give the file the header {listing(schema.names, 4)}."
         )
+
+
+def _encode(column: Column, table: Table, position: int, numbers_are: CategoryNumbers | None) -> Array:
+    values = table.columns[position]
+    if column.kind == "number":  # Plain numbers need no trip through Arrow.
+        if hasattr(values, "to_arrow") and (values.dtype.is_float() or values.dtype.is_integer()):
+            values = values.to_numpy()
+        if type(values) is np.ndarray and values.dtype.kind in "fiub":
+            return values
+    return encode_column(column, table.cells(position), numbers_are, table.names is None)
 
 
 def encode_column(
@@ -132,5 +143,8 @@ def _floats(array: Any) -> Array:
 
 
 def _read(cells: Cells, read: Callable[[Any], float]) -> Array:
+    if cells.is_text and len(cells.array) <= FEW_ROWS:
+        with contextlib.suppress(BadCell):  # The way below reports it.
+            return np.array(list(map(read, cells.array.to_pylist())), np.float64)
     values, positions = cells.read_each(read)
     return np.array(values, np.float64).take(positions)

@@ -1,10 +1,8 @@
 """Everything that users pass as `X`, brought to one of two forms: a numeric matrix or a `Table`."""
 
-import io
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +12,14 @@ import pyarrow as pa
 from treekiln.core.errors import DataError, quote
 from treekiln.core.files import read_file
 from treekiln.core.schema import fold_name
+from treekiln.core.tables import binary_files
 from treekiln.core.tables.csv_file import HEAD_BYTES, find_layout, read_csv
+from treekiln.core.tables.frames import pandas_names
 from treekiln.core.tables.rows import check_row
-from treekiln.core.tables.table import Table
+from treekiln.core.tables.table import LazyColumns, Table
 
 Source = Any  # A `Table`, a numeric 2-D NumPy array, or a SciPy CSR matrix.
 
-_PARQUET, _ARROW_FILE, _ARROW_STREAM, _NPY = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"\x93NUMPY"
 _MAX_EMPTY_SIDE = 100_000  # A few bytes of .npy can claim any number of empty rows or columns.
 _OTHER_FORMATS = {
     rb"\x1f\x8b": "compressed with gzip",
@@ -36,17 +35,20 @@ def open_source(data: Any, expected: Sequence[str], training: bool = False) -> S
         return data
     if isinstance(data, str | os.PathLike):
         data = read_file(data)
+    if isinstance(data, bytes) and binary_files.is_binary(data):
+        data = binary_files.read(data)
     if isinstance(data, bytes):
-        return _from_bytes(data, expected, training)
+        refuse_other_formats(data)
+        return read_csv(data, expected, drop_empty_rows=training)
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if isinstance(data, list | tuple):
         return _from_rows(data)
     if hasattr(data, "tocsr") and data.ndim == 2 and data.dtype.kind in "fiub":
         return data.tocsr()
-    if hasattr(data, "iloc") and data.ndim == 2:  # pandas; labels 0, 1, 2... are what it makes up for an array
-        names = None if list(data.columns) == list(range(data.shape[1])) else list(map(str, data.columns))
-        return Table(names, [column for _, column in data.items()], len(data))
+    if hasattr(data, "iloc") and data.ndim == 2:
+        # Unlike the public ways, this makes no Series, which takes longer than reading a few rows.
+        return Table(pandas_names(data), LazyColumns(data.shape[1], data._get_column_array), len(data))
     if hasattr(data, "get_columns"):  # Polars
         return Table(list(data.columns), data.get_columns(), len(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -62,81 +64,33 @@ def n_rows_of(source: Source) -> int:
 
 
 def as_table(source: Source) -> Table:
-    return source if isinstance(source, Table) else Table(None, _MatrixColumns(source), source.shape[0])
+    if isinstance(source, Table):
+        return source
 
+    def column(position: int) -> Any:
+        """A sparse matrix is made dense only in the columns that are asked for."""
+        return source[:, position] if isinstance(source, np.ndarray) else source[:, [position]].toarray()[:, 0]
 
-class _MatrixColumns(Sequence[Any]):
-    """A sparse matrix is made dense only in the columns that are asked for."""
-
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = matrix
-
-    def __len__(self) -> int:
-        return int(self._matrix.shape[1])
-
-    def __getitem__(self, position: Any) -> Any:
-        column = self._matrix[:, [position]]
-        return (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
+    return Table(None, LazyColumns(source.shape[1], column), source.shape[0])
 
 
 def header_of(path: Path, expected: Sequence[str]) -> list[str] | None:
     """A file's column names, without reading its rows. None where they cannot be told that way."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-    if _is_arrow_family(head):
-        with _reporting_damage():
-            names: list[str] = _open_arrow_family(head, str(path))[0].names
-        return names
-    if head.startswith(_NPY):
-        return None
-    _refuse_other_formats(head)
+    if binary_files.is_binary(head):
+        return binary_files.column_names(head, path)
+    refuse_other_formats(head)
     return find_layout(head, expected).header
 
 
-def _from_bytes(data: bytes, expected: Sequence[str], training: bool) -> Source:
-    with _reporting_damage():
-        if data.startswith(_NPY):
-            return _from_array(np.load(io.BytesIO(data), allow_pickle=False))
-        if _is_arrow_family(data):
-            return _from_arrow(_open_arrow_family(data, pa.BufferReader(data))[1]())
-    _refuse_other_formats(data)
-    return read_csv(data, expected, drop_empty_rows=training)
-
-
-def _is_arrow_family(head: bytes) -> bool:
-    is_parquet = head.startswith(_PARQUET) and b"\0" in head  # A CSV's first column could be called PAR1.
-    return is_parquet or head.startswith((_ARROW_FILE + b"\0", _ARROW_STREAM))
-
-
-def _open_arrow_family(head: bytes, file: Any) -> tuple[Any, Callable[[], Any]]:
-    """A Parquet or Arrow file's schema, and the function that reads its table."""
-    if head.startswith(_PARQUET):
-        import pyarrow.parquet as parquet  # Slow to import, and seldom needed.
-
-        opened = parquet.ParquetFile(file)
-        return opened.schema_arrow, opened.read
-    opened = (pa.ipc.open_file if head.startswith(_ARROW_FILE) else pa.ipc.open_stream)(file)
-    return opened.schema, opened.read_all
-
-
-@contextmanager
-def _reporting_damage() -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except Exception as error:  # These readers report damage with errors of many kinds.
-        raise DataError(f"The file is damaged or unsupported: {quote(str(error))}. Save it again.") from None
-
-
-def _refuse_other_formats(data: bytes) -> None:
+def refuse_other_formats(data: bytes) -> None:
     for start, what in _OTHER_FORMATS.items():
         if re.match(start, data):
             raise DataError(f"The file is {what}. Give it as plain CSV, Parquet or Arrow.")
 
 
 def _from_arrow(table: Any) -> Table:
-    table.validate(full=True)
     names = table.schema.names
     kept = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' index
     return Table([names[position] for position in kept], table.select(kept).columns, len(table))

@@ -66,10 +66,21 @@ def unusable(name: str, what: str) -> DataError:
     return DataError(f"Column {quote(name)} holds {what} values. Convert it to numbers, text or dates.", name)
 
 
+class LazyColumns(Sequence[Any]):
+    def __init__(self, width: int, column_at: Callable[[int], Any]) -> None:
+        self._width, self._column_at = width, column_at
+
+    def __len__(self) -> int:
+        return self._width
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._column_at(range(self._width)[position])
+
+
 @dataclass(frozen=True)
 class Table:
     names: list[str] | None  # None when the source names no columns
-    columns: Sequence[Any]  # Arrow arrays, NumPy arrays, pandas series or lists
+    columns: Sequence[Any]  # Arrow arrays, NumPy arrays, pandas arrays, Polars series or lists
     n_rows: int
     delimiter: str | None = None  # set for CSV, whose cells are all untyped text
 
@@ -79,6 +90,10 @@ class Table:
     def cells(self, position: int) -> Cells:
         cells = cells_of(self.name_of(position), self.columns[position])
         return cells._replace(untyped=True, semicolons=self.delimiter == ";") if self.delimiter else cells
+
+    def between(self, start: int, stop: int) -> "Table":
+        columns = LazyColumns(len(self.columns), lambda position: self.columns[position][start:stop])
+        return replace(self, columns=columns, n_rows=stop - start)
 
     def without(self, positions: set[int]) -> "Table":
         kept = [position for position in range(len(self.columns)) if position not in positions]
@@ -98,7 +113,8 @@ def cells_of(name: str, values: Any) -> Cells:
         if declared_category := pa.types.is_dictionary(array.type):
             array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
             array = array.cast(array.type.value_type)
-        array = array.cast(_plain(array.type))
+        if (plain := _plain(array.type)) != array.type:
+            array = array.cast(plain)
     except pa.ArrowException:
         raise unusable(name, str(array.type)) from None
     if isinstance(array, pa.ChunkedArray):
