@@ -19,9 +19,14 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	PYTHONPATH=.typing $(BIN)/lint-imports
 
-bench: .venv/dev-installed
+# The first run trains the models and has the peers compile them, which needs gcc and about an hour.
+bench: .venv/dev-installed build/compilers/installed build/lleaves/installed
 	$(BIN)/python benchmarks/predict.py
-	$(BIN)/python benchmarks/train.py
+
+build/%/installed: benchmarks/%.txt
+	$(PYTHON) -m venv build/$*
+	build/$*/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 # Pin the newest versions that pyproject.toml allows.
 constraints:

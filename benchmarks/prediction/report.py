@@ -1,0 +1,69 @@
+"""Tables and a chart of the prediction benchmark's cells."""
+
+from statistics import geometric_mean
+
+from common import print_header, print_row
+
+LARGE = 1000
+
+
+def fastest_peer(seconds):
+    return min(((name, each) for name, each in seconds.items() if name != "treekiln"), key=lambda pair: pair[1])
+
+
+def ratio(cell):
+    return fastest_peer(cell["seconds"])[1] / cell["seconds"]["treekiln"]
+
+
+def distinct(cells, key):
+    return list(dict.fromkeys(cell[key] for cell in cells))
+
+
+def having(cells, **wanted):
+    return [cell for cell in cells if cell.items() >= wanted.items()]
+
+
+def spread(cells):
+    return f"{geometric_mean(map(ratio, cells)):.1f}x ({min(map(ratio, cells)):.1f}x)"
+
+
+def print_tables(cells):
+    batches, first = distinct(cells, "batch"), having(cells, form=cells[0]["form"], threads=cells[0]["threads"])
+    print(
+        f"Microseconds per row, and the ratio to the fastest peer: {cells[0]['form']}, {cells[0]['threads']} thread\n"
+    )
+    print_header("model", *(f"batch of {batch:,}" for batch in batches))
+    for model in distinct(cells, "model"):
+        shown = (
+            f"{cell['seconds']['treekiln'] / cell['batch'] * 1e6:.2g}, **{ratio(cell):.1f}x** {fastest_peer(cell['seconds'])[0]}"
+            for cell in having(first, model=model)
+        )
+        print_row(model, *shown)
+
+    print("\nThe ratios' geometric mean over the models, and in brackets the lowest\n")
+    print_header("input", "threads", *(f"batch of {batch:,}" for batch in batches))
+    for form in distinct(cells, "form"):
+        for threads in distinct(cells, "threads"):
+            print_row(
+                form, threads, *(spread(having(cells, form=form, threads=threads, batch=each)) for each in batches)
+            )
+    print_row("all", "all", *(spread(having(cells, batch=batch)) for batch in batches))
+    if large := [cell for cell in cells if cell["batch"] >= LARGE]:
+        print(f"\nBatches of {LARGE:,} rows and more: {spread(large)}")
+
+
+def draw_chart(cells, path):
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "treekiln", "font.size": 9})
+    cells = having(cells, form=cells[0]["form"], threads=cells[0]["threads"])
+    figure, panels = plt.subplots(1, 2, figsize=(10, 4.2), sharey=True, layout="constrained")
+    for panel, batch in zip(panels, (cells[0]["batch"], cells[-1]["batch"]), strict=True):
+        shown = having(cells, batch=batch)[::-1]
+        bars = panel.barh([cell["model"] for cell in shown], list(map(ratio, shown)), color="#b4532a")
+        panel.bar_label(bars, [f"{ratio(cell):.1f}x {fastest_peer(cell['seconds'])[0]}" for cell in shown], padding=3)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(title=f"Batch of {batch:,}", xlabel="times as fast as the fastest peer")
+        panel.margins(x=0.35, y=0.02)
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
