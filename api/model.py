@@ -71,8 +71,8 @@ class Model:
         - "label": (n,) the most probable classes;
         - "leaf": (n, trees) the leaf that each row reaches in each tree.
 
-        `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says whether numbers
-        in a column of text categories are "values" or "codes".
+        `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says
+        whether numbers in a column of text categories are "values" or "codes".
         """
         is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
         if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -56,10 +56,8 @@ class CompiledForest:
         self._ns = (costs.min(axis=0) + sizes * QUANTISE_NS * (len(self._cuts.sources) + 1)).tolist()
         self._few_rows = max(0, np.searchsorted(self._ns, 2 * MIN_PIECE_NS).item() - 1)
 
-    def predict(
-        self, rows: Array, output: Literal["value", "raw", "leaf"], threads: int | None = 1, engine: str | None = None
-    ) -> Array:
-        """Score a numeric (n_rows, n_features) matrix: a float64 column per output, or per tree for "leaf".
+    def predict(self, rows: Array, output: str, threads: int | None = 1, engine: str | None = None) -> Array:
+        """Score a (n_rows, n_features) matrix: a column per output for "value" and "raw", per tree for "leaf".
 
         The scores of a forest with one output have the shape (n_rows,).
         """

@@ -1,7 +1,7 @@
 """Look up 64 bytes or floats at once in a table of up to 256, with AVX-512's byte permutes.
 
-A table of floats is stored as eight planes, one for each byte of its floats. A permute looks up one plane for all 64 indices,
-and three rounds of interleaving put the floats together again. Every bit of them is kept.
+A table of floats is stored as eight planes, one for each byte of its floats. A permute looks up one plane for
+all 64 indices, and three rounds of interleaving put the floats together again. Every bit of them is kept.
 """
 
 from typing import Any
@@ -30,7 +30,7 @@ def as_byte_planes(tables: Array) -> Array:
 
 
 def _interleaving(width: int, upper: bool) -> list[int]:
-    """One unpack instruction: the lower or upper halves of two vectors' 16-byte lanes, `width` bytes from each in turn."""
+    """An unpack instruction: half of each 16 bytes of two vectors, `width` bytes from each in turn."""
     starts = (lane + 8 * upper + part for lane in range(0, LANES, 16) for part in range(0, 8, width))
     return [source + start + byte for start in starts for source in (0, LANES) for byte in range(width)]
 

@@ -17,19 +17,19 @@ class _Address(numba.types.CPointer):
     """A pointer that Python passes as an int."""
 
 
-register_model(_Address)(models.PointerModel)
-
-
-@unbox(_Address)
 def _unbox_address(kind: Any, number: Any, context: Any) -> Any:
     address = context.pyapi.long_as_voidptr(number)
     return NativeValue(context.builder.bitcast(address, context.context.get_value_type(kind)))
 
 
-class Pinned:
-    """A tuple of arrays, ints and floats in a kernel's own layout. Bind a kernel to `type`, pass it `address`, and read `pointer[0]`.
+unbox(_Address)(_unbox_address)
+register_model(_Address)(models.PointerModel)
 
-    The address is good for as long as this object lives.
+
+class Pinned:
+    """A tuple of arrays, ints and floats in a kernel's own layout.
+
+    Bind a kernel to `type`, pass it `address`, and read `pointer[0]`. The address is good while this object lives.
     """
 
     def __init__(self, value: tuple[Any, ...]) -> None:

@@ -27,6 +27,11 @@ def spread(cells):
     return f"{geometric_mean(map(ratio, cells)):.1f}x ({min(map(ratio, cells)):.1f}x)"
 
 
+def shown(cell):
+    microseconds = cell["seconds"]["treekiln"] / cell["batch"] * 1e6
+    return f"{microseconds:.2g}, **{ratio(cell):.1f}x** {fastest_peer(cell['seconds'])[0]}"
+
+
 def print_tables(cells):
     batches, first = distinct(cells, "batch"), having(cells, form=cells[0]["form"], threads=cells[0]["threads"])
     print(
@@ -34,11 +39,7 @@ def print_tables(cells):
     )
     print_header("model", *(f"batch of {batch:,}" for batch in batches))
     for model in distinct(cells, "model"):
-        shown = (
-            f"{cell['seconds']['treekiln'] / cell['batch'] * 1e6:.2g}, **{ratio(cell):.1f}x** {fastest_peer(cell['seconds'])[0]}"
-            for cell in having(first, model=model)
-        )
-        print_row(model, *shown)
+        print_row(model, *map(shown, having(first, model=model)))
 
     print("\nThe ratios' geometric mean over the models, and in brackets the lowest\n")
     print_header("input", "threads", *(f"batch of {batch:,}" for batch in batches))
@@ -59,9 +60,9 @@ def draw_chart(cells, path):
     cells = having(cells, form=cells[0]["form"], threads=cells[0]["threads"])
     figure, panels = plt.subplots(1, 2, figsize=(10, 4.2), sharey=True, layout="constrained")
     for panel, batch in zip(panels, (cells[0]["batch"], cells[-1]["batch"]), strict=True):
-        shown = having(cells, batch=batch)[::-1]
-        bars = panel.barh([cell["model"] for cell in shown], list(map(ratio, shown)), color="#b4532a")
-        panel.bar_label(bars, [f"{ratio(cell):.1f}x {fastest_peer(cell['seconds'])[0]}" for cell in shown], padding=3)
+        drawn = having(cells, batch=batch)[::-1]
+        bars = panel.barh([cell["model"] for cell in drawn], list(map(ratio, drawn)), color="#b4532a")
+        panel.bar_label(bars, [f"{ratio(cell):.1f}x {fastest_peer(cell['seconds'])[0]}" for cell in drawn], padding=3)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set(title=f"Batch of {batch:,}", xlabel="times as fast as the fastest peer")
         panel.margins(x=0.35, y=0.02)

@@ -82,7 +82,7 @@ class LanesEngine(Engine):
         sliced, test_of_split = slice_tests(tests, forest.is_category, len(planes.recipes))
         n_steps = np.where(is_indexed, 0, -(-forest.split_counts // 8) * 8)
         most_steps = int(n_steps.max(initial=0))
-        group = max(1, min(MAX_GROUP_TREES, GROUP_STEPS // max(most_steps, 64 * is_indexed.any(), 1)))
+        group = max(1, min(MAX_GROUP_TREES, GROUP_STEPS // max(most_steps, 64 if is_indexed.any() else 1)))
         first_answer = BOUNDARIES + WORDS * group * most_steps
         answer_of_split = first_answer + WORDS * test_of_split
         n_bits = np.where(is_indexed, self.index.n_tests, np.frexp(forest.split_counts)[1])
