@@ -159,7 +159,7 @@ def _named_files(arguments: list[str]) -> dict[str, bytes]:
 
 def _check_output(out: Path, *inputs: Path | None) -> None:
     """Refuse before the work what would fail after it, or would destroy an input."""
-    if out.is_dir() or not (out.exists() or os.access(out.parent, os.W_OK)):
+    if out.is_dir() or not (out.exists() or (out.parent.is_dir() and os.access(out.parent, os.W_OK))):
         raise FileError(f"Cannot write {str(out)!r}. Give --out a file in a writable folder that exists.")
     if out.is_file() and any(each is not None and each.exists() and out.samefile(each) for each in inputs):
         raise FileError(f"--out would overwrite the input {str(out)!r}. Give another file.")
@@ -173,6 +173,8 @@ def main() -> None:
         app()
     except tk.TreekilnError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:  # Such as a full disk behind standard output.
+        sys.exit(f"Error: {error}.")
 
 
 class _CurrentStderr(logging.Handler):

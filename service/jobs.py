@@ -18,6 +18,7 @@ from treekiln.service.training_process import TrainingProcess
 
 MAX_ENDED_JOBS = 1000
 ENDED = ("succeeded", "failed", "cancelled")
+_STOPPED = "The server was stopped before the job had ended. Send it again once the server is back."
 
 log = logging.getLogger("treekiln")
 
@@ -61,6 +62,7 @@ class Jobs:
         self._process, self._turn = TrainingProcess(), asyncio.Lock()
         self._running: set[asyncio.Task[None]] = set()
         self._uploading: set[Path] = set()
+        self._is_closing = False
 
     def __iter__(self) -> Iterator[Job]:
         return reversed(self._jobs.values())
@@ -85,6 +87,8 @@ class Jobs:
                 path.unlink(missing_ok=True)
 
     def submit(self, table: Path, options: TrainOptions, order: dict[str, Any]) -> Job:
+        if self._is_closing:
+            raise JobError(_STOPPED)
         self._uploading.remove(table)
         for old in [job for job in self if job.has_ended][MAX_ENDED_JOBS:]:
             del self._jobs[old.status["id"]]
@@ -104,6 +108,7 @@ class Jobs:
         return status
 
     async def close(self) -> None:
+        self._is_closing = True
         for job in self:
             job.training.cancel()
         await asyncio.gather(*self._running)
@@ -118,7 +123,8 @@ class Jobs:
         try:
             result = await job.training or await asyncio.to_thread(self._store, options, model)
         except asyncio.CancelledError:
-            result = {"state": "cancelled", "error": "The job was cancelled.", "code": "cancelled"}
+            cancelled = {"state": "cancelled", "error": "The job was cancelled.", "code": "cancelled"}
+            result = JobError(_STOPPED).as_json() if self._is_closing else cancelled
         except TreekilnError as error:
             result = error.as_json()
         except Exception:  # Whatever went wrong, the job must end and the queue move on.

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from treekiln.core.aliases import Rounds
-from treekiln.core.errors import ConflictError, FileError, ParameterError, TreekilnError, listing
+from treekiln.core.errors import ConflictError, FileError, ModelError, ParameterError, TreekilnError, listing
 from treekiln.model import Model, load
 from treekiln.service.references import LIVE, Reference, check_alias, check_name
+from treekiln.service.replies import to_json
 from treekiln.service.store import Store, Version
 
 MAX_UNALIASED_LOADED = 8
@@ -54,6 +55,7 @@ class Registry:
         """Store a model file as the name's next version. The first becomes live."""
         check_name(name)
         model = load(content, rounds)
+        _check_describable(model)
         model.warm()
         summary = {"task": model.task, "n_trees": model.n_trees, "metrics": model.training.get("metrics")}
         with self._changing:
@@ -128,6 +130,16 @@ class Registry:
             aliased = {versions[number].path for versions, aliases in entries for number in aliases.values()}
             for path in [path for path in self._models if path not in aliased][:-MAX_UNALIASED_LOADED]:
                 del self._models[path]
+
+
+def _check_describable(model: Model) -> None:
+    """A stored model that no reply can hold would break the listing of all the others."""
+    try:
+        to_json([model.classes, model.training])
+    except TypeError as error:
+        raise ModelError(
+            f"The model's classes or training record cannot be sent as JSON: {error}. Retrain it."
+        ) from None
 
 
 def _interface(model: Model) -> dict[str, list[Any]]:

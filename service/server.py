@@ -6,8 +6,10 @@ import socket
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from typing import cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from treekiln.core.errors import ModelError, ParameterError
 from treekiln.service.access import configured_key, is_loopback, stored_key
@@ -47,7 +49,14 @@ def serve(
         log.info("Serving %d model(s) from %s at %s", len(store.entries), settings.store, url)
         if on_ready is not None:
             on_ready(url, key is not None)
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Jobs end first, so that the requests waiting for them get an answer rather than outlast the grace."""
+        await cast(FastAPI, self.config.app).state.jobs.close()
+        await super().shutdown(sockets)
 
 
 def _add_file(registry: Registry, name: str, content: bytes) -> None:

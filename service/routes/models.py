@@ -61,7 +61,7 @@ def download_model(registry: Models, ref: Ref) -> Response:
 )
 async def upload_model(request: Request, registry: Models, name: Name) -> Response:
     """Store a .tkm, LightGBM, XGBoost, CatBoost or ONNX file as the next version. The first becomes live."""
-    options = FileOptions.parse(request.query_params)
+    options = FileOptions.parse(merge_fields(request.query_params.multi_items()))
     check_name(name)
     content = await read_body(request, "max_upload_mb")
     version = await asyncio.to_thread(registry.add, name, content, options.promote, options.force, options.rounds)

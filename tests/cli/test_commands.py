@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -131,3 +132,20 @@ def test_the_demo_s_first_request_works_and_ctrl_c_is_quiet(tmp_path):
         url, body = eventually(lambda: re.search(r"curl (\S+) -d '(.*)'", server.log)).groups()
         assert server.http.post(url, content=body).json()["labels"] == ["yes"]
         assert server.stop(signal.SIGINT) in (0, 130)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_behind_standard_output_is_named(folder):
+    with Path("/dev/full").open("wb") as full:
+        command = [COMMAND, "predict", "churn.tkm", "customers.csv"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, cwd=folder)
+    assert result.returncode != 0
+    assert "No space left" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("out", "words"), [("churn.tkm/new.tkm", "Give --out"), ("a" * 300, "too long")], ids=len)
+def test_an_impossible_output_path_is_refused_before_training(folder, out, words):
+    result = run("train", "customers.csv", "--target", "churned", "--out", out, cwd=folder)
+    assert words in result.stderr
+    assert "Traceback" not in result.stderr

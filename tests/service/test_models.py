@@ -148,3 +148,15 @@ def test_a_killed_server_comes_back_with_its_models_and_its_rollback(tmp_path):
 def test_a_store_from_a_later_release_is_left_alone(tmp_path):
     sqlite3.connect(tmp_path / "index.sqlite").execute("PRAGMA user_version = 99").connection.close()
     assert "Upgrade treekiln" in run("serve", "--store", tmp_path, "--port", 0).stderr
+
+
+def test_a_model_that_replies_cannot_hold_is_not_stored(http, churn_model):
+    model = tk.Model(churn_model.forest, churn_model.schema, {"metrics": 10**30})
+    reply = http.post("/models/unlistable", content=model.to_bytes())
+    assert (reply.status_code, reply.json()["code"]) == (422, "bad_model")
+    assert "unlistable" not in [each["name"] for each in http.get("/models").json()["models"]]
+
+
+def test_an_upload_refuses_contradicting_options(http):
+    reply = http.post("/models/undecided?promote=false&promote=true", content=constant(1))
+    assert (reply.status_code, reply.json()["field"]) == (422, "promote")

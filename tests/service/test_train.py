@@ -2,6 +2,7 @@ import io
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -135,6 +136,18 @@ def test_predictions_go_on_while_jobs_queue_and_are_cancelled(tmp_path, churn_mo
         assert http.get("/models/endless").status_code == 404
         assert http.post("/train?name=next&target=churned&wait=true", content=CSV).status_code == 201
         assert not list((tmp_path / "uploads.tmp").iterdir())
+
+
+def test_stopping_the_server_answers_those_who_wait_for_a_job(tmp_path):
+    with ThreadPoolExecutor() as pool, Server(tmp_path) as server:
+        waiting = pool.submit(server.http.post, f"{ENDLESS}&wait=true", content=LARGER_CSV)
+        (job,) = eventually(lambda: server.http.get("/train").json()["jobs"])
+        with server.http.stream("GET", f"/train/{job['id']}/events") as stream:
+            server.stop()
+            events = [json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line]
+        assert waiting.result().status_code == 503
+        assert waiting.result().json() == events[-1]
+        assert "stopped" in events[-1]["error"]
 
 
 @ON_LINUX
