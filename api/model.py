@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -14,6 +14,7 @@ from treekiln.core.credit import Players
 from treekiln.core.errors import ModelError, ParameterError, listing, quote
 from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
+from treekiln.core.gaps import GapCounter
 from treekiln.core.jit import NATIVE_FLOATS
 from treekiln.core.model_file import MAGIC, decode_model, encode_model
 from treekiln.core.schema import Schema
@@ -62,6 +63,7 @@ class Model:
         threads: int | None = None,
         engine: str | None = None,
         categories: CategoryNumbers | None = None,
+        on_features: Callable[[Array], object] | None = None,
     ) -> Array:
         """Score a NumPy array, a pandas, Polars or Arrow table, a SciPy sparse matrix, a list of rows or a file.
 
@@ -72,25 +74,27 @@ class Model:
         - "leaf": (n, trees) the leaf that each row reaches in each tree.
 
         `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says
-        whether numbers in a column of text categories are "values" or "codes".
+        whether numbers in a column of text categories are "values" or "codes". `on_features` is shown each matrix
+        of encoded rows.
         """
         is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
         if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.
+            if on_features is not None:
+                on_features(X)
             return self._compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
-        if (
-            output in _SCORES
-            and self._frames is not None
-            and (matrix := self._frames.matrix_of(X, self._part_rows)) is not None
-        ):
-            return self._compiled.predict(matrix, output, threads, engine)
 
         def score(features: Array) -> Array:
+            if on_features is not None:
+                on_features(features)
             scores = self._compiled.predict(features, "value" if output == "label" else output, threads, engine)
             return (
                 self.labels_of(scores) if output == "label" else scores.astype(np.int32) if output == "leaf" else scores
             )
 
+        matrix = self._frames.matrix_of(X, self._part_rows) if self._frames and output in _SCORES else None
+        if matrix is not None:
+            return score(matrix)
         return _joined(map(score, self._features(X, categories, self.n_trees if output == "leaf" else 1)))
 
     def explain(self, X: Any, threads: int | None = None, categories: CategoryNumbers | None = None) -> Array:
@@ -154,11 +158,17 @@ class Model:
     def warm(self) -> None:
         """Do the one-time work of the first prediction now."""
         self._compiled.warm()
-        self._compiled.predict(encode_rows(self.schema, [[None] * len(self.schema.columns)], None), "value")
+        counts = np.zeros((2, len(self.schema.columns)), np.int64)
+        self.predict([[None] * len(self.schema.columns)], on_features=partial(self.gap_counter.add, counts))
 
     def estimate_seconds(self, n_rows: int) -> float:
         """Roughly how long one thread takes to score so many encoded rows."""
         return self._compiled.estimate_ns(n_rows) / 1e9
+
+    @cached_property
+    def gap_counter(self) -> GapCounter:
+        """For `on_features`: it counts missing values and unseen categories."""
+        return GapCounter(self.schema)
 
     @cached_property
     def _players(self) -> Players:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from treekiln.core.aliases import Array, Label, Output
-from treekiln.core.cells import exact_number, rows_counted_from
+from treekiln.core.cells import rows_counted_from, spreadsheet_text
 from treekiln.core.tables.parts import parts_of
 from treekiln.model import Model
 
@@ -57,14 +57,8 @@ def _suffixes(model: Model) -> list[str]:
 
 def _label_column(labels: Array) -> Any:
     encoded = pa.array(labels).dictionary_encode()
-    return pa.array([_kept_as_text(label) for label in encoded.dictionary.to_pylist()]).take(encoded.indices)
+    return pa.array([spreadsheet_text(label) for label in encoded.dictionary.to_pylist()]).take(encoded.indices)
 
 
 def _spelling(label: Label) -> str:
     return str(label).lower() if isinstance(label, bool) else str(label)
-
-
-def _kept_as_text(label: Label) -> Label:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    is_formula = isinstance(label, str) and label.startswith(tuple("=+-@\t\r")) and exact_number(label) is None
-    return f"'{label}" if is_formula else label

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import treekiln as tk
-from treekiln.cli import reports
+from treekiln.cli import remote, reports
 from treekiln.cli.options import COLLECTS_UNKNOWN, unknown_options, with_options
 from treekiln.core.aliases import CategoryNumbers, Output, Rounds
 from treekiln.core.errors import FileError, ParameterError, quote
@@ -111,7 +111,9 @@ def convert(
 @app.command()
 @with_options(Settings, SERVER_PANEL)
 def serve(
-    models: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]MODEL...", help="Files to add.")] = None,
+    models: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME=]MODEL...", envvar="TREEKILN_MODELS", help="Files to add.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Serve the stored models over HTTP, and train new ones."""
@@ -134,6 +136,10 @@ def demo(**options: Any) -> None:
         model = tk.train(make_customers(), target=TARGET, on_progress=show)
     print(*reports.overview(model.describe()), sep="\n", flush=True)
     server.serve(settings, {NAME: model.to_bytes()}, lambda *address: print(first_request(*address), flush=True))
+
+
+for command in (remote.push, remote.promote, remote.rollback):
+    app.command()(command)
 
 
 def _save(model: "tk.Model", out: Path) -> None:

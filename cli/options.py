@@ -30,16 +30,14 @@ def with_options(model: type[BaseModel], panel: str) -> Callable[[Command], Comm
 
 
 def _option(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
-    choices = f" One of: {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
-    option = typer.Option(
-        help=f"{field.description}{choices}".replace("`", ""),
-        metavar="VALUE",
-        show_default=field.default is not None and str(field.default),
-        rich_help_panel=panel,
-    )
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
-    )
+    kinds = (field.annotation, *get_args(field.annotation))
+    choices = "".join(f" One of: {', '.join(get_args(kind))}." for kind in kinds if get_origin(kind) is Literal)
+    shown: dict[str, Any] = {"help": f"{field.description}{choices}".replace("`", ""), "rich_help_panel": panel}
+    annotation: Any = Annotated[bool | None, typer.Option(f"--{name.replace('_', '-')}", **shown)]
+    if field.annotation is not bool:
+        option = typer.Option(metavar="VALUE", show_default=field.default is not None and str(field.default), **shown)
+        annotation = Annotated[str | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def unknown_options(words: Sequence[str]) -> dict[str, Any]:

@@ -15,8 +15,10 @@ def overview(description: dict[str, Any]) -> list[str]:
     if description["classes"]:
         lines.append(f"Classes: {listing(description['classes'])}.")
     for split, metrics in (description["metrics"] or {}).items():
-        scores = ", ".join(f"{name} {value:.5g}" for name, value in metrics.items() if name != "n_rows")
-        lines.append(f"On {metrics['n_rows']:,} {_SPLITS.get(split, split)}: {scores}.")
+        scores = ", ".join(
+            f"{name} {value:.5g}" for name, value in metrics.items() if name != "n_rows" and value is not None
+        )
+        lines.append(f"On {metrics.get('n_rows') or 0:,} {_SPLITS.get(split, split)}: {scores}.")
     return lines
 
 

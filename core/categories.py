@@ -11,6 +11,7 @@ import numpy as np
 from treekiln.core.aliases import CategoryNumbers
 from treekiln.core.cells import (
     BOOLEANS,
+    MISSING_WORDS,
     ZERO_PADDED,
     BadCell,
     category_text,
@@ -20,11 +21,16 @@ from treekiln.core.cells import (
     read_number,
 )
 from treekiln.core.city_hash import category_hash
-from treekiln.core.errors import listing
+
+# A NaN like any other to the trees, with a mark that lets it be counted apart from missing values.
+UNSEEN = float(np.uint64(0x7FF8_0000_5EE5_0000).view(np.float64))
 
 
 class CategoryCodes:
-    """Finds a value's position among a column's categories. An unseen value reads as missing."""
+    """Finds a value's position among a column's categories. An unseen value reads as missing.
+
+    Errors name no category, because they reach callers who may predict but not look into the model.
+    """
 
     def __init__(self, categories: Sequence[str]) -> None:
         self._categories = categories
@@ -46,24 +52,25 @@ class CategoryCodes:
         number = None if re.fullmatch(ZERO_PADDED, text) else exact_number(text)
         if number is None:
             code = self._by_text.get(text, self._by_folded_text.get(fold(text)))
-            return self._by_number.get(BOOLEANS.get(fold(text)), math.nan) if code is None else code
+            unknown = math.nan if text.lower() in MISSING_WORDS else UNSEEN
+            return self._by_number.get(BOOLEANS.get(fold(text)), unknown) if code is None else code
         is_code = 0 <= number < len(self._categories) and number == int(number)
         if numbers_are == "codes":
-            return float(number) if is_code else math.nan
+            return float(number) if is_code else UNSEEN
         # Text is taken for a value, unless it makes sense only as a code.
         in_doubt = (
             is_code and not self._n_numbers if isinstance(value, str) else self._n_numbers < len(self._categories)
         )
         if in_doubt and numbers_are is None:
             raise BadCell(
-                f"but its categories are text: {listing(self._categories, 4)}. Give the text, or say what numbers "
-                "stand for with categories=codes (positions in that list) or categories=values."
+                "but its categories are text. Give the text, or say what numbers stand for with categories=codes "
+                "(positions in the model's list) or categories=values."
             )
-        return self._by_text.get(text, self._by_number.get(number, math.nan))
+        return self._by_text.get(text, self._by_number.get(number, UNSEEN))
 
     def read_verbatim(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
         if isinstance(value, str) and numbers_are != "codes":
-            return self._by_text.get(value, math.nan)
+            return self._by_text.get(value, UNSEEN if value else math.nan)
         return self.read(value, numbers_are)
 
     def read_any_code(self, value: Any, read_name: Callable[[Any], float]) -> float:
@@ -78,7 +85,7 @@ class CategoryCodes:
         if not self._categories:
             raise BadCell("but the model does not record its categories. Give their codes, with categories=codes.")
         raise BadCell(
-            f"which could be one of its categories ({listing(self._categories, 4)}) or a position in that list. "
+            "which could be one of its categories or a position in their list. "
             "Say which with categories=values or categories=codes."
         )
 

@@ -120,3 +120,9 @@ def category_text(value: Any) -> str | None:
     if isinstance(value, date | np.datetime64):
         return str(value).removesuffix(" 00:00:00")  # as a CSV file spells it
     raise BadCell("which cannot be a category. Give text or a number.")
+
+
+def spreadsheet_text(value: Any) -> Any:
+    """For writing CSV: a leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and exact_number(value) is None
+    return f"'{value}" if is_formula else value

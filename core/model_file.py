@@ -6,8 +6,10 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
+from treekiln.core.aliases import Label
 from treekiln.core.errors import ModelError
 from treekiln.core.forest import ARRAY_TYPES, Forest, Link, Rounding
 from treekiln.core.schema import Schema
@@ -23,6 +25,16 @@ class ModelParts(NamedTuple):
     forest: Forest
     schema: Schema
     training: dict[str, Any]  # Parameters, metrics and curve. Prediction never reads it.
+
+
+class _Record(BaseModel, extra="forbid", strict=True):
+    """What `training` may hold. It is checked because it is shown and sent on."""
+
+    source: str | None = None
+    params: dict[str, Label | None] | None = None
+    n_rounds: int | None = None
+    metrics: dict[str, dict[str, float | None]] | None = None
+    curve: list[float | None] | None = None
 
 
 class _Header(BaseModel):
@@ -59,6 +71,10 @@ def decode_model(data: bytes) -> ModelParts:
     position = _PREFIX.size + header_size
     try:
         header = _Header.model_validate_json(bytes(content[_PREFIX.size : position]))
+        _Record.model_validate(header.training)
+        orjson.dumps(header.training)
+    except orjson.JSONEncodeError:
+        raise _damaged("its training record holds an integer of over 64 bits") from None
     except ValidationError as error:
         raise _damaged(f"its header is invalid ({error.errors()[0]['msg']})") from None
     if [name for name, _ in header.arrays] != list(ARRAY_TYPES):

@@ -79,6 +79,12 @@ class Schema(Frozen):
     def _check(self) -> Self:
         if len(set(self.names)) < len(self.names):
             raise ValueError("two columns share a name")
+        if self.classes is not None:
+            kinds = {int if type(label) is float else type(label) for label in self.classes}
+            if len(kinds) > 1 or len(set(self.classes)) < len(self.classes):
+                raise ValueError("the classes repeat, or are not all text, all numbers or all booleans")
+            if any(type(label) is int and not -(2**63) <= label < 2**64 for label in self.classes):
+                raise ValueError("a class is an integer of over 64 bits")
         for each in self.derived:
             read = [part.column for part in each.key] if isinstance(each, Lookup) else map(max, each.owners)
             if max(read, default=0) >= len(self.columns):

@@ -1,66 +1,67 @@
-"""The FastAPI application: routes, the access guard, and every error in one shape."""
+"""The application: the access check, the routes, and every error in one shape."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import logging
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treekiln.core.errors import TreekilnError, quote
-from treekiln.service.access import AccessGuard
-from treekiln.service.errors import RequestError
-from treekiln.service.jobs import Jobs
+from treekiln.service.access import Keys, check_access
+from treekiln.service.errors import status_of
 from treekiln.service.messages import ErrorReply, explain_invalid
-from treekiln.service.registry import Registry
-from treekiln.service.replies import error_reply, json_reply
-from treekiln.service.routes import models, predict, train
-from treekiln.service.settings import Settings
+from treekiln.service.replies import json_reply
+from treekiln.service.routes import invocations, models, operations, predict, train, v1, v2
+from treekiln.service.state import Service
 
 _DESCRIPTION = "Train, compile and serve gradient-boosted trees. Try the example of `POST /train`, then of `/predict`."
 _REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorReply, "description": "The cause and the cure."}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
+
+log = logging.getLogger("treekiln")
 
 
-def create_app(settings: Settings, registry: Registry, key: bytes | None) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.jobs = Jobs(registry, settings.max_queued_jobs)
-        yield
-        await app.state.jobs.close()
+def create_app(service: Service, keys: Keys) -> ASGIApp:
+    api = FastAPI(title="treekiln", version=version("treekiln"), description=_DESCRIPTION, redoc_url=None)
+    api.state.service = service
+    shows_key_field = [] if keys.full is None else [Depends(HTTPBearer(auto_error=False))]  # It checks nothing.
+    api.include_router(operations.probes)
+    for routes in (train, predict, models, operations, v2, v1, invocations):
+        api.include_router(routes.router, responses=_REFUSALS, dependencies=shows_key_field)
+    for kind in (TreekilnError, RequestValidationError, HTTPException):
+        api.add_exception_handler(kind, _refuse)
 
-    app = FastAPI(
-        title="treekiln", version=version("treekiln"), description=_DESCRIPTION, lifespan=lifespan, redoc_url=None
-    )
-    app.state.settings, app.state.registry = settings, registry
-    shows_key_field = [] if key is None else [Depends(HTTPBearer(auto_error=False))]  # The guard does the checking.
-    for routes in (train, predict, models):
-        app.include_router(routes.router, responses=_REFUSALS, dependencies=shows_key_field)
-    app.get("/healthz", tags=["probes"])(_healthy)
-    app.get("/readyz", tags=["probes"])(_healthy)
-    app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
-    for kind in (TreekilnError, RequestValidationError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _refuse)
-    app.add_middleware(AccessGuard, key=key)
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await api(scope, receive, send)
+        try:
+            check_access(scope, keys)
+        except TreekilnError as error:
+            return await (await _refuse(Request(scope), error))(scope, receive, send)
+        return await api(scope, receive, send)
+
     return app
 
 
-async def _healthy() -> dict[str, str]:
-    """The server answers nothing until its live models are warm."""
-    return {"status": "ok"}
-
-
 async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, TreekilnError):
-        return error_reply(error)
+    path = request.scope["path"]
     if isinstance(error, RequestValidationError):  # Its locations start with "query" or "path".
-        return error_reply(explain_invalid([{**each, "loc": each["loc"][1:]} for each in error.errors()], {}))
-    if isinstance(error, HTTPException):
-        message = f"There is no route {request.method} {quote(request.scope['path'])}. /docs lists the routes."
+        error = explain_invalid([{**each, "loc": each["loc"][1:]} for each in error.errors()], {})
+    if isinstance(error, TreekilnError):
+        body, status = error.as_json(), status_of(error.code, path)
+        headers = _HEADERS.get(status)
+    else:
+        assert isinstance(error, HTTPException)
+        message = f"There is no route {request.method} {quote(path)}. /docs lists the routes."
         body = {"error": message, "code": str(error.detail).lower().replace(" ", "_")}
-        return json_reply(body, error.status_code, dict(error.headers or {}))
-    return error_reply(RequestError("The connection closed before the body had arrived. Send it again."))
+        status, headers = error.status_code, dict(error.headers or {})
+    if path == "/invocations":  # MLflow's names
+        body |= {"error_code": body["code"].upper(), "message": body["error"]}
+    if body["code"] not in ("not_ready", "overloaded"):  # A log line for each would add to the load.
+        fields = {"method": request.method, "path": path[:200], "status": status, "code": body["code"]}
+        log.warning("Refused %s %s: %s.", request.method, quote(path), body["code"], extra={"fields": fields})
+    return json_reply(body, status, headers)

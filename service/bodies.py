@@ -1,6 +1,9 @@
 """Read request bodies within the size limits, and tell JSON from tables."""
 
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+import json
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +12,38 @@ from fastapi import Request
 
 from treekiln.core.errors import FileError, LimitError, ParameterError, quote
 from treekiln.service.errors import RequestError
+from treekiln.service.settings import MIB
+from treekiln.service.state import service_of
 
-MIB = 1 << 20
+IDLE_TIMEOUT_S = 60
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-async def read_body(request: Request, limit: str = "max_request_mb") -> bytes:
-    """`limit` names the setting that bounds the size."""
-    return b"".join([chunk async for chunk in _chunks(request, limit)])
+async def read_body(request: Request, reserve: Callable[[int], None], limit: str = "max_request_mb") -> bytes:
+    """`reserve` is from `Admission.holding`. `limit` names the setting that bounds the size."""
+    chunks = []
+    async for chunk in _chunks(request, limit):
+        reserve(len(chunk))
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 async def spool_body(request: Request, path: Path) -> None:
     try:
         with path.open("wb") as file:
             async for chunk in _chunks(request, "max_upload_mb"):
-                file.write(chunk)
+                await asyncio.to_thread(file.write, chunk)
     except OSError as error:
         raise FileError(f"The upload cannot be stored: {error.strerror}. Make room in the store.") from None
 
 
 async def _chunks(request: Request, limit: str) -> AsyncIterator[bytes]:
-    if request.headers.get("content-type", "").startswith("multipart/"):
+    headers = request.headers
+    if headers.get("content-type", "").startswith("multipart/"):
         raise RequestError("The body is a form. Send the file itself, as with curl --data-binary @FILE.")
-    check_size(request, int(request.headers.get("content-length", 0)), limit)
-    size = 0
-    async for chunk in request.stream():
+    check_size(request, int(headers.get("content-length", 0)), limit)
+    encoding, size = headers.get("content-encoding", "identity").lower(), 0
+    async for chunk in _arriving(request) if encoding == "identity" else _unpacked(_arriving(request), encoding):
         size += len(chunk)
         check_size(request, size, limit)
         yield chunk
@@ -41,8 +51,40 @@ async def _chunks(request: Request, limit: str) -> AsyncIterator[bytes]:
         raise RequestError("The request has no body. Send JSON or a file's content; /docs has examples.")
 
 
+async def _arriving(request: Request) -> AsyncIterator[bytes]:
+    while True:
+        try:
+            async with asyncio.timeout(IDLE_TIMEOUT_S):
+                message = await request.receive()
+        except TimeoutError:
+            message = {}
+        if message.get("type") != "http.request":
+            raise RequestError("The body stopped arriving before its end. Send it again.")
+        yield message.get("body", b"")
+        if not message.get("more_body"):
+            return
+
+
+async def _unpacked(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+    if encoding not in ("gzip", "deflate"):
+        raise RequestError(f"The Content-Encoding is {quote(encoding)}. Use gzip, deflate or none.")
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        async for chunk in chunks:
+            while chunk:
+                if unpacker.eof:
+                    raise zlib.error
+                yield await asyncio.to_thread(unpacker.decompress, chunk, MIB)
+                chunk = unpacker.unconsumed_tail or unpacker.unused_data
+        yield unpacker.flush()
+        if not unpacker.eof:
+            raise zlib.error
+    except zlib.error:
+        raise RequestError(f"The body is not one whole {encoding} stream. Compress it again.") from None
+
+
 def check_size(request: Request, size: int, limit: str) -> None:
-    megabytes = getattr(request.app.state.settings, limit)
+    megabytes = getattr(service_of(request).settings, limit)
     if size > megabytes * MIB:
         raise LimitError(f"The body is over {megabytes} MiB. Send less, or raise --{limit.replace('_', '-')}.")
 
@@ -55,15 +97,27 @@ def is_json(request: Request, head: bytes) -> bool:
     return head[:1000].removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"["))
 
 
-def parse_object(body: bytes) -> dict[str, Any]:
+def parse_object(body: bytes, allow_nan: bool = False) -> dict[str, Any]:
+    """Other servers' clients write a missing value as a bare NaN, which is not JSON."""
     try:
         fields = orjson.loads(body.removeprefix(_BYTE_ORDER_MARK))
     except orjson.JSONDecodeError as error:
         is_nan = error.doc[error.pos :][:9].lstrip("-").startswith(("NaN", "Inf"))
         cure = "JSON has no NaN or Infinity; write null for a missing value." if is_nan else "Correct it there."
-        raise RequestError(f"The body is not valid JSON: {error}. {cure}") from None
+        if not (is_nan and allow_nan):
+            raise RequestError(f"The body is not valid JSON: {error}. {cure}") from None
+        fields = _parse_with_nan(body)
     if not isinstance(fields, dict):
         raise RequestError(f"The body is {quote(body[:40].decode(errors='replace'))}. Send a JSON object, in braces.")
+    return fields
+
+
+def _parse_with_nan(body: bytes) -> Any:
+    try:
+        fields = json.loads(body)
+        json.dumps(fields, ensure_ascii=False).encode()  # Unlike orjson, json lets half of a surrogate pair through.
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The body is not valid JSON: {quote(str(error))}. Correct it.") from None
     return fields
 
 

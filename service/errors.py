@@ -13,6 +13,31 @@ class BusyError(TreekilnError):
     code = "busy"
 
 
+class OverloadedError(TreekilnError):
+    code = "overloaded"
+
+    def __init__(self) -> None:
+        super().__init__("The server has too much work waiting. Retry shortly.")
+
+
+class NotReadyError(TreekilnError):
+    code = "not_ready"
+
+
+class ReadOnlyError(TreekilnError):
+    code = "read_only"
+
+    def __init__(self) -> None:
+        super().__init__("This server is a read-only replica. Send changes and training to the writer.")
+
+
+class CancelledError(TreekilnError):
+    code = "cancelled"
+
+    def __init__(self) -> None:
+        super().__init__("The job was cancelled.")
+
+
 class UnauthorizedError(TreekilnError):
     code = "unauthorized"
 
@@ -31,6 +56,7 @@ _STATUS = {
     "bad_request": 400,
     "unauthorized": 401,
     "forbidden": 403,
+    "read_only": 403,
     "not_found": 404,
     "conflict": 409,
     "cancelled": 409,
@@ -38,8 +64,11 @@ _STATUS = {
     "busy": 429,
     "file_error": 503,
     "job_failed": 503,
+    "not_ready": 503,
+    "overloaded": 503,
 }
 
 
-def status_of(code: str) -> int:
-    return _STATUS.get(code, 422)
+def status_of(code: str, path: str = "") -> int:
+    """Other servers' protocols answer all bad input with 400."""
+    return _STATUS.get(code, 400 if path.startswith(("/v1/", "/v2/", "/invocations")) else 422)

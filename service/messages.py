@@ -28,19 +28,23 @@ class Message(BaseModel):
 def explain_invalid(problems: Sequence[Any], fields: Mapping[str, Any]) -> ParameterError:
     # A misspelt field is also a missing one, and the spelling is the better clue.
     problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
-    name = str(problem["loc"][0])
+    name = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part != "str")
     if problem["type"] == "extra_forbidden":
         hint = suggestion(name, fields) or f" The fields are {listing(fields)}."
         return ParameterError(f"There is no field {quote(name)}.{hint}", name)
     if problem["type"] == "missing":
-        return ParameterError(f"The request has no `{name}`. Add it: {fields[name].description}", name)
+        cure = f"Add it: {fields[name].description}" if name in fields else "Add it."
+        return ParameterError(f"The request has no `{name}`. {cure}", name)
     return ParameterError(f"`{name}` cannot be {quote(problem['input'])}. {problem['msg']}.", name)
 
 
-class PredictOptions(Message):
+class CategoryOption(Message):
+    categories: CategoryNumbers | None = Field(None, description="What numbers in a column of text categories are.")
+
+
+class PredictOptions(CategoryOption):
     model: str = Field(description="a model's name, name:VERSION, name@ALIAS or name@latest.")
     output: Output = Field("value", description="Predictions or probabilities, raw scores, labels, or leaf numbers.")
-    categories: CategoryNumbers | None = Field(None, description="What numbers in a column of text categories are.")
 
 
 class PredictRequest(PredictOptions):
@@ -97,7 +101,9 @@ class PredictReply(_ModelReply):
 class Explanation(BaseModel):
     shap: dict[str, float | list[float]] = Field(description="By feature; a list, by class, for several outputs.")
     bias: float | list[float]
-    values: dict[str, Cell] = Field(description="Each value as it was understood; null if missing or unseen.")
+    values: dict[str, Cell] | None = Field(
+        None, description="As understood: null if missing or unseen. Needs the API key."
+    )
 
 
 class ExplainReply(_ModelReply):
@@ -108,6 +114,7 @@ class JobReply(BaseModel):
     id: str
     state: JobState
     name: str
+    created: str
     progress: dict[str, Any] | None = Field(None, description="stage, round, max_rounds and valid_loss.")
     version: int | None = None
     live: int | None = Field(None, description="The version that was live when the job ended.")
@@ -123,7 +130,7 @@ class JobList(BaseModel):
 
 
 class VersionReply(BaseModel):
-    """`GET /models/{ref}` adds the features, classes, parameters, curve, engine and list of versions."""
+    """`GET /models/{ref}` adds the features, classes, parameters, curve, engine, versions and alias history."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -56,5 +56,19 @@ def prediction_body(request: type[BaseModel]) -> dict[str, Any]:
     return body_of(request.model_json_schema(), {"model": EXAMPLE_NAME, "rows": _NEW_ROWS}, _NEW_ROWS)
 
 
+def instances_body(key: str) -> dict[str, Any]:
+    return body_of({"type": "object", "properties": {key: {"type": "array", "items": {}}}}, {key: _NEW_ROWS})
+
+
+def infer_body() -> dict[str, Any]:
+    fields = {"name": "string", "datatype": "string", "shape": "array", "data": "array"}
+    tensor = {"type": "object", "properties": {name: {"type": kind} for name, kind in fields.items()}}
+    inputs = [
+        {"name": name, "datatype": datatype, "shape": [len(_NEW_ROWS)], "data": [row[name] for row in _NEW_ROWS]}
+        for name, datatype in (("months", "FP64"), ("plan", "BYTES"))
+    ]
+    return body_of({"type": "object", "properties": {"inputs": {"type": "array", "items": tensor}}}, {"inputs": inputs})
+
+
 def file_body() -> dict[str, Any]:
     return {"required": True, "content": {"application/octet-stream": _FILE}}

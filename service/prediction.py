@@ -1,63 +1,121 @@
-"""The one path from rows to a reply with predictions or explanations."""
+"""The one path from a request's rows to scores. Each protocol brings a parser and a way to write the reply."""
 
-from typing import Any
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from fastapi import Request, Response
 
-from treekiln.core.errors import LimitError
+from treekiln.core.aliases import Array, CategoryNumbers, Output
+from treekiln.core.errors import LimitError, TreekilnError
 from treekiln.model import Model
-from treekiln.service.messages import PredictOptions
-from treekiln.service.replies import to_json
-from treekiln.service.store import Version
+from treekiln.service.bodies import read_body
+from treekiln.service.catalog import Version
+from treekiln.service.errors import status_of
+from treekiln.service.references import parse_reference
+from treekiln.service.settings import MIB
+from treekiln.service.state import Service, service_of
 
+# Each stands for about a millisecond in which no other request is served.
+MAX_INLINE_BYTES = 32_000
+MAX_INLINE_SECONDS = 1e-3
 MAX_VALUES = 1 << 25  # that one request may have read, and that its reply may hold
 MAX_EXPLAINED_VALUES = 1 << 20
 
-
-def predict(model: Model, version: Version, rows: list[Any] | bytes, options: PredictOptions) -> bytes:
-    """`rows` are JSON rows or a file's content. Never a string, which would name a file on the server."""
-    table = _open_rows(model, rows, model.n_trees if options.output == "leaf" else model.forest.n_outputs, MAX_VALUES)
-    scores = model.predict(table, options.output, categories=options.categories)
-    predictions = scores.tolist() if options.output == "label" else np.ascontiguousarray(scores)
-    reply = {**_heading(model, version), "predictions": predictions}
-    if "classes" in reply and options.output in ("value", "label"):
-        reply["labels"] = predictions if options.output == "label" else model.labels_of(scores).tolist()
-    return to_json(reply)
+log = logging.getLogger("treekiln")
 
 
-def explain(model: Model, version: Version, rows: list[Any] | bytes, options: PredictOptions) -> bytes:
-    from treekiln.core.tables.understood import understood_rows
+class Call(NamedTuple):
+    reference: str
+    rows: Any  # JSON rows, a matrix, a `Table` or a file's content. Never a string, which would name a file.
+    reply: Callable[["Scoring"], Response]
+    categories: CategoryNumbers | None = None
+    is_light: bool = True  # whether it takes about as long as a prediction
 
-    names = model.feature_names
-    table = _open_rows(model, rows, (len(names) + 1) * model.forest.n_outputs, MAX_EXPLAINED_VALUES)
-    by_feature = np.moveaxis(model.explain(table, categories=options.categories), -1, 1).tolist()
-    explanations = [
-        {"shap": dict(zip(names, shap, strict=True)), "bias": bias, "values": dict(zip(names, values, strict=True))}
-        for (*shap, bias), values in zip(
-            by_feature, understood_rows(model.schema, table, options.categories), strict=True
+
+class Scoring:
+    """One request's rows, and the one version that answers it."""
+
+    def __init__(self, service: Service, call: Call, version: Version, model: Model) -> None:
+        self.version, self.model, self.categories, self._n_threads = (
+            version,
+            model,
+            call.categories,
+            service.admission.n_threads,
         )
-    ]
-    return to_json({**_heading(model, version), "explanations": explanations})
+        self.rows, self.n_rows = _opened(call.rows, model, service.settings.max_request_mb * MIB)
+        self.gaps: Array | None = None
+
+    def predict(self, output: Output) -> Array:
+        model, count_gaps = self.model, None
+        self._check_size(model.n_trees if output == "leaf" else model.forest.n_outputs, MAX_VALUES)
+        if self.gaps is None:
+            self.gaps = np.zeros((2, model.gap_counter.n_columns), np.int64)
+            count_gaps = partial(model.gap_counter.add, self.gaps)
+        return model.predict(self.rows, output, self._n_threads, None, self.categories, count_gaps)
+
+    def explain(self) -> Array:
+        self._check_size((len(self.model.schema.columns) + 1) * self.model.forest.n_outputs, MAX_EXPLAINED_VALUES)
+        return self.model.explain(self.rows, self._n_threads, self.categories)
+
+    def _check_size(self, values_per_row: int, max_values: int) -> None:
+        max_rows = max(1, max_values // max(values_per_row, self.model.schema.n_features))
+        if self.n_rows > max_rows:
+            message = f"The request has {self.n_rows} rows; the limit for this model is {max_rows}. Split it."
+            raise LimitError(message, "rows")
 
 
-def _heading(model: Model, version: Version) -> dict[str, Any]:
-    heading: dict[str, Any] = {"model": version.name, "version": version.number}
-    if (classes := model.classes) is not None:
-        heading["classes"] = classes
-        if model.task == "binary":
-            heading["positive_class"] = classes[1]
-    return heading
+def _opened(rows: Any, model: Model, max_bytes: int) -> tuple[Any, int]:
+    if isinstance(rows, list | np.ndarray):
+        return rows, len(rows)
+    from treekiln.core.tables.sources import n_rows_of, open_source  # Arrow is slow to load, and JSON does without.
+    from treekiln.core.tables.unpacked_size import check_unpacked_size
+
+    if isinstance(rows, bytes):
+        check_unpacked_size(rows, max_bytes)
+        rows = open_source(rows, model.schema.names)
+    return rows, n_rows_of(rows)
 
 
-def _open_rows(model: Model, rows: list[Any] | bytes, values_per_row: int, max_values: int) -> Any:
-    if isinstance(rows, list):
-        table, n_rows = rows, len(rows)
-    else:
-        from treekiln.core.tables.sources import n_rows_of, open_source  # Arrow is slow to load, and JSON does without.
+async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
+    registry = service.registry
+    catalog = await service.admission.run(registry.current) if registry.is_stale else registry.catalog
+    version = catalog.resolve(parse_reference(reference))
+    return version, registry.loaded(version) or await service.admission.run(registry.load, version)
 
-        table = open_source(rows, model.schema.names)
-        n_rows = n_rows_of(table)
-    max_rows = max(1, max_values // max(values_per_row, model.schema.n_features))
-    if n_rows > max_rows:
-        raise LimitError(f"The request has {n_rows} rows; the limit for this model is {max_rows}. Split it.", "rows")
-    return table
+
+async def answer(request: Request, parse: Callable[[bytes], Call]) -> Response:
+    """Small requests are scored on the event loop, since handing them to a thread would take longer."""
+    service, started = service_of(request), time.perf_counter()
+    tally, status, version = service.metrics.unresolved, 500, None
+    try:
+        with service.admission.holding() as reserve:
+            body = await read_body(request, reserve)
+            is_small = len(body) <= MAX_INLINE_BYTES
+            call = parse(body) if is_small else await service.admission.run(parse, body)
+            version, model = await find_model(service, call.reference)
+            tally = service.metrics.tally_of(version, model.schema.names)
+
+            def score() -> tuple[Response, Scoring]:
+                scoring = Scoring(service, call, version, model)
+                return call.reply(scoring), scoring
+
+            is_small = is_small and call.is_light and isinstance(call.rows, list | np.ndarray)
+            is_quick = is_small and model.estimate_seconds(len(call.rows)) <= MAX_INLINE_SECONDS
+            response, scoring = score() if is_quick else await service.admission.run(score)
+        status, tally.n_rows = response.status_code, tally.n_rows + scoring.n_rows
+        if scoring.gaps is not None:
+            tally.gaps += scoring.gaps
+        return response
+    except TreekilnError as error:
+        status = status_of(error.code, request.scope["path"])
+        raise
+    finally:
+        seconds = time.perf_counter() - started
+        tally.count(status, seconds)
+        if service.settings.access_log and version is not None:
+            fields = {"model": version.name, "version": version.number, "status": status, "seconds": round(seconds, 6)}
+            log.info("Answered for %s with %d.", version, status, extra={"fields": fields})

@@ -1,7 +1,7 @@
-"""The server's settings. Each is an option of `treekiln serve` and a `TREEKILN_*` variable."""
+"""The server's settings. Each is a `TREEKILN_*` variable and, unless excluded, an option of `treekiln serve`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -9,21 +9,40 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from treekiln.core.errors import ParameterError, quote
 
 DEFAULT_PORT = 8000
+MIB = 1 << 20
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TREEKILN_", env_ignore_empty=True, frozen=True)
 
-    host: str = Field(
-        "127.0.0.1", min_length=1, description="The address to listen on. Beyond loopback, a key is needed."
-    )
+    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on. Beyond loopback, needs a key.")
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     store: Path = Field(Path("treekiln-store"), description="The folder that keeps the models.")
+    workers: int = Field(1, ge=1, le=256, description="Processes that answer requests.")
+    read_only: bool = Field(False, description="Follow a store that another server writes.")
+    keep_versions: int | None = Field(None, ge=1, description="Delete a model's older versions beyond so many.")
+
     api_key_file: Path | None = Field(None, description="A file that holds the API key.")
+    predict_key_file: Path | None = Field(None, description="A file that holds a key that can only predict.")
+    open_predictions: bool = Field(False, description="Let anyone predict without a key.")
+
     max_request_mb: int = Field(64, ge=1, description="The largest JSON body or table to predict on, in MiB.")
-    max_upload_mb: int = Field(2048, ge=1, description="The largest training table or model file, in MiB.")
+    max_upload_mb: int = Field(2048, ge=1, description="The largest training table, in MiB.")
+    max_model_mb: int = Field(256, ge=1, description="The largest model file, in MiB.")
+    max_job_mb: int | None = Field(None, ge=1, description="Memory for a training job. Unset, what is free.")
     max_queued_jobs: int = Field(16, ge=1, description="Unfinished training jobs, at most.")
-    api_key: str | None = Field(None, repr=False, exclude=True)  # No option: command lines are public.
+    max_pending: int = Field(64, ge=1, description="Large requests in progress in one process, at most.")
+
+    invocations: Literal["mlflow", "sagemaker"] | None = Field(None, description="Whose CSV /invocations speaks.")
+    invocations_model: str | None = Field(None, description="The model behind /invocations, if there are several.")
+    protocol_output: Literal["value", "label"] = Field("value", description="What other protocols call a prediction.")
+
+    log_format: Literal["auto", "json", "text"] = Field("auto", description="`auto` is text only on a terminal.")
+    access_log: bool = Field(False, description="Log every prediction, not only refusals and changes.")
+
+    # These have no option, because command lines are public.
+    api_key: str | None = Field(None, repr=False, exclude=True)
+    predict_key: str | None = Field(None, repr=False, exclude=True)
 
     @field_validator("port", mode="before")
     @classmethod

@@ -7,171 +7,163 @@ moment loses nothing that was acknowledged. docs/model-file.md describes the lay
 import json
 import secrets
 import shutil
-import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from treekiln.core.errors import FileError, NotFoundError, listing, quote, suggestion
+from treekiln.core.errors import FileError
 from treekiln.core.files import replacing
-from treekiln.service.references import LATEST, LIVE, Reference
+from treekiln.service.catalog import Catalog, Entry, Version
+from treekiln.service.database import Database, explaining_failure
+from treekiln.service.references import LIVE
 
 STORE_FORMAT = 1
 
-# A deleted version keeps its row, without a file, so that its number is never used again.
-_TABLES = f"""
-BEGIN;
-CREATE TABLE versions (
-    name TEXT NOT NULL, version INTEGER NOT NULL, file TEXT, digest TEXT NOT NULL, created TEXT NOT NULL,
-    summary TEXT NOT NULL, PRIMARY KEY (name, version)
-);
-CREATE TABLE aliases (name TEXT NOT NULL, alias TEXT NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (name, alias));
-PRAGMA user_version = {STORE_FORMAT};
-COMMIT;
-"""
+_TABLES = (
+    # A deleted version keeps its row, without a file, so that its number is never used again.
+    "versions (name TEXT, version INTEGER, file TEXT, digest TEXT, created TEXT, summary TEXT, "
+    "PRIMARY KEY (name, version))",
+    # An alias points where its last move that has not been undone put it.
+    "moves (id INTEGER PRIMARY KEY, name TEXT, alias TEXT, version INTEGER, made TEXT, undone TEXT)",
+)
 
 
-class Version(NamedTuple):
-    name: str
-    number: int
-    path: Path
-    created: str
-    summary: dict[str, Any]  # What a listing shows without opening the file.
-
-
-class Entry(NamedTuple):
-    """All that is stored under one name."""
-
-    versions: dict[int, Version]
-    aliases: dict[str, int]
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Store:
-    """One thread at a time may change it. Any may read `entries`, which a change replaces as a whole."""
+    """Any thread of any process may read it. Changes are made under `changing`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self.folder, self.read_only = folder.absolute(), read_only
         self.uploads, self._files = self.folder / "uploads.tmp", self.folder / "models"
-        self._lock = FileLock(self.folder / "store.lock", thread_local=False)
-        self.entries: dict[str, Entry] = {}
-        with self._explaining_failure():
+        self.changing = FileLock(self.folder / "change.lock")
+
+    @cached_property
+    def _index(self) -> Database:
+        return Database(self.folder / "index.sqlite", self.read_only)
+
+    @contextmanager
+    def as_only_writer(self) -> Iterator[None]:
+        """Create the store if need be, clear what a crash left, and keep other servers out meanwhile."""
+        lock = FileLock(self.folder / "store.lock")
+        with explaining_failure(self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
-                self._lock.acquire(blocking=False)
+                lock.acquire(blocking=False)
             except Timeout:
-                raise FileError(f"Another server is using {str(folder)!r}. Stop it, or give another --store.") from None
-            self._index = sqlite3.connect(self.folder / "index.sqlite", check_same_thread=False)
+                cure = "Stop it, give another --store, or follow it with --read-only."
+                raise FileError(f"Another server is writing to {str(self.folder)!r}. {cure}") from None
             self._prepare()
+        with closing(self._index):
+            yield
+        lock.release()
 
-    def close(self) -> None:
-        self._index.close()
-        self._lock.release()
+    def read(self) -> Catalog:
+        catalog = Catalog()
+        if self._format() == 0:
+            return catalog
+        with self._index.transaction(writes=False):
+            query = "SELECT name, version, file, created, summary FROM versions WHERE file IS NOT NULL ORDER BY 1, 2"
+            for name, number, file, created, summary in self._index.query(query):
+                version = Version(name, number, self._files / file, created, json.loads(summary))
+                catalog.setdefault(name, Entry({}, {})).versions[number] = version
+            query = "SELECT name, alias, version, max(id) FROM moves WHERE undone IS NULL GROUP BY name, alias"
+            for name, alias, number, _ in self._index.query(query):
+                catalog[name].aliases[alias] = number
+        return catalog
 
-    def entry(self, name: str) -> Entry:
-        entries = self.entries
-        if name not in entries:
-            others = f"The models are {listing(entries)}." if entries else "Train one at /train, or upload one."
-            raise NotFoundError(f"There is no model {quote(name)}.{suggestion(name, entries)} {others}", "model")
-        return entries[name]
+    def stamp(self) -> Any:
+        """It differs once another process has changed the store."""
+        return self._format() and self._index.query("PRAGMA data_version")
 
-    def resolve(self, reference: Reference) -> Version:
-        name, number, alias = reference
-        versions, aliases = self.entry(name)
-        if number is None:
-            number = max(versions) if alias == LATEST else aliases.get(alias or LIVE)
-        if number is None:
-            raise NotFoundError(f"{name} has no alias {quote(alias)}. It has {listing([*aliases, LATEST])}.", "model")
-        if number not in versions:
-            raise NotFoundError(f"{name} has no version {number}. It has {listing(reversed(versions))}.", "model")
-        return versions[number]
+    def history(self, name: str) -> list[dict[str, Any]]:
+        """The moves of a model's aliases, oldest first."""
+        rows = self._index.query("SELECT alias, version, made, undone FROM moves WHERE name = ? ORDER BY id", name)
+        return [dict(zip(("alias", "version", "made", "undone"), row, strict=True)) for row in rows]
 
     def has_held(self, name: str, digest: str) -> bool:
-        """Whether a model that still exists has, or once had, a version made from this content."""
-        query = "SELECT 1 FROM versions WHERE name = ? AND digest = ?"
-        with self._explaining_failure():
-            return name in self.entries and self._index.execute(query, (name, digest)).fetchone() is not None
+        return bool(self._index.query("SELECT 1 FROM versions WHERE name = ? AND digest = ?", name, digest))
 
     def next_version(self, name: str, summary: dict[str, Any]) -> Version:
-        with self._explaining_failure():
-            (last,) = self._index.execute("SELECT max(version) FROM versions WHERE name = ?", (name,)).fetchone()
-        number = (last or 0) + 1
+        ((last,),) = self._index.query("SELECT coalesce(max(version), 0) FROM versions WHERE name = ?", name)
         # The random part keeps names apart on file systems that ignore letter case.
-        path = self._files / f"{name}.{number}.{secrets.token_hex(4)}.tkm"
-        return Version(name, number, path, datetime.now(UTC).isoformat(timespec="seconds"), summary)
+        return Version(name, last + 1, self._files / f"{name}.{last + 1}.{secrets.token_hex(4)}.tkm", now(), summary)
 
-    def add(self, version: Version, content: bytes, digest: str, live: bool) -> None:
+    @contextmanager
+    def adding(self, version: Version, content: bytes, digest: str, live: bool) -> Iterator[None]:
+        """The file is there within the block, and is indexed when that ends."""
         with replacing(version.path) as file:
             file.write(content)
-        row = (version.name, version.number, version.path.name, digest, version.created, json.dumps(version.summary))
-        with self._changing(version.name):
-            self._index.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", row)
-            if live:
-                self._point(LIVE, version)
+        try:
+            yield
+            with self._index.transaction():
+                row = (*version[:2], version.path.name, digest, version.created, json.dumps(version.summary))
+                self._index.query("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", *row)
+                if live:
+                    self.move_alias(LIVE, version)
+        except FileError:
+            if not self._index.query("SELECT 1 FROM versions WHERE file = ?", version.path.name):
+                version.path.unlink()
+            raise
 
-    def set_alias(self, alias: str, version: Version) -> None:
-        with self._changing(version.name):
-            self._point(alias, version)
+    def move_alias(self, alias: str, version: Version) -> None:
+        self._index.query(
+            "INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, NULL)", version.name, alias, version.number, now()
+        )
+
+    def undo_moves_since(self, alias: str, version: Version) -> None:
+        standing = "name = ?1 AND alias = ?2 AND undone IS NULL"
+        since = f"(SELECT max(id) FROM moves WHERE {standing} AND version = ?3)"
+        self._index.query(
+            f"UPDATE moves SET undone = ?4 WHERE {standing} AND id > {since}",
+            version.name,
+            alias,
+            version.number,
+            now(),
+        )
 
     def remove_alias(self, name: str, alias: str) -> None:
-        with self._changing(name):
-            self._index.execute("DELETE FROM aliases WHERE name = ? AND alias = ?", (name, alias))
+        self._index.query("DELETE FROM moves WHERE name = ? AND alias = ?", name, alias)
 
-    def remove(self, name: str, versions: list[Version]) -> None:
-        """Remove versions, with the aliases that point to them."""
-        keys = [(name, version.number) for version in versions]
-        with self._changing(name):
-            self._index.executemany("DELETE FROM aliases WHERE name = ? AND version = ?", keys)
-            self._index.executemany(
-                "UPDATE versions SET file = NULL, summary = '{}' WHERE name = ? AND version = ?", keys
-            )
-        with self._explaining_failure():
+    @contextmanager
+    def removing(self, versions: list[Version], whole_model: bool) -> Iterator[None]:
+        """The versions have left the index within the block, and their files go when that ends."""
+        with self._index.transaction():
+            for name, number, *_ in versions:
+                self._index.query(
+                    "UPDATE versions SET file = NULL, summary = NULL WHERE name = ? AND version = ?", name, number
+                )
+            if whole_model:
+                self._index.query("DELETE FROM moves WHERE name = ?", versions[0].name)
+        yield
+        with explaining_failure(self.folder):
             for version in versions:
                 version.path.unlink(missing_ok=True)
 
+    def _format(self) -> int:
+        """0 until the writer has made the store."""
+        if self.read_only and not (self.folder / "index.sqlite").exists():
+            return 0
+        ((number,),) = self._index.query("PRAGMA user_version")
+        if number > STORE_FORMAT:
+            raise FileError(f"The store has format {number}; this release reads {STORE_FORMAT}. Upgrade treekiln.")
+        return int(number)
+
     def _prepare(self) -> None:
-        (store_format,) = self._index.execute("PRAGMA user_version").fetchone()
-        if store_format > STORE_FORMAT:
-            raise FileError(
-                f"The store has format {store_format}; this release reads {STORE_FORMAT}. Upgrade treekiln."
-            )
-        if store_format == 0:
-            self._index.executescript(_TABLES)
-        self._index.execute("PRAGMA synchronous = EXTRA")
+        if self._format() == 0:
+            with self._index.transaction():
+                for table in _TABLES:
+                    self._index.query(f"CREATE TABLE {table}")
+                self._index.query(f"PRAGMA user_version = {STORE_FORMAT}")
         shutil.rmtree(self.uploads, ignore_errors=True)
         for folder in (self.uploads, self._files):
             folder.mkdir(exist_ok=True)
         for partial in self._files.glob(".*.partial"):
             partial.unlink()
-        names = self._index.execute("SELECT DISTINCT name FROM versions WHERE file IS NOT NULL").fetchall()
-        self.entries = {name: self._read_entry(name) for (name,) in names}
-
-    def _point(self, alias: str, version: Version) -> None:
-        self._index.execute("REPLACE INTO aliases VALUES (?, ?, ?)", (version.name, alias, version.number))
-
-    def _read_entry(self, name: str) -> Entry:
-        query = "SELECT version, file, created, summary FROM versions WHERE name = ? AND file IS NOT NULL ORDER BY 1"
-        versions = {
-            number: Version(name, number, self._files / file, created, json.loads(summary))
-            for number, file, created, summary in self._index.execute(query, (name,))
-        }
-        return Entry(versions, dict(self._index.execute("SELECT alias, version FROM aliases WHERE name = ?", (name,))))
-
-    @contextmanager
-    def _changing(self, name: str) -> Iterator[None]:
-        with self._explaining_failure():
-            with self._index:
-                yield
-            entries = self.entries | {name: self._read_entry(name)}
-        self.entries = {name: entry for name, entry in entries.items() if entry.versions}
-
-    @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            cure = "Check that it is a writable folder with room to spare."
-            raise FileError(f"Cannot use the store {str(self.folder)!r}: {error}. {cure}") from None

@@ -33,7 +33,8 @@ def read_order(query: Query, table: Path, is_json: bool) -> tuple[TrainOptions, 
         for role, name in roles.items():
             find_columns([name], names, f"{role} column")
     arguments = {**settings.model_dump(exclude_unset=True), **roles, "categorical": options.categorical}
-    return options, {"is_json": is_json, "columns": given and given.columns, "arguments": arguments}
+    files = {"table": str(table), "model": str(table.with_suffix(".tkm")), "is_json": is_json}
+    return options, {**files, "columns": given and given.columns, "arguments": arguments}
 
 
 def _take(fields: dict[str, Any], message: type[TrainOptions | TrainingRows]) -> dict[str, Any]:

@@ -56,6 +56,13 @@ def read_csv(data: bytes, expected: Sequence[str], drop_empty_rows: bool) -> Tab
     return next(_tables([data[layout.data_start :]], layout, drop_empty_rows))
 
 
+def read_headerless_csv(data: bytes) -> Table:
+    """For a caller who knows that the first row is data, whatever it looks like."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    layout = find_layout(data, (), has_header=False)
+    return next(_tables([data], layout, drop_empty_rows=False))
+
+
 def stream_csv(head: bytes, rest: BinaryIO, expected: Sequence[str]) -> Iterator[Table]:
     """The same for prediction, a part at a time. `head` is the file's first HEAD_BYTES."""
     layout = find_layout(head, expected)
@@ -85,6 +92,8 @@ def _tables(parts: Iterable[bytes], layout: Layout, drop_empty_rows: bool) -> It
     for data in parts:
         columns = _read_part(data, layout, first_row)
         n_rows, empty = len(columns), _empty_rows(columns)
+        if first_row == 0 and n_rows and layout.header and layout.width > 1:
+            _refuse_ruling(columns)
         may_be_data = layout.width <= NARROW or (first_row == 0 and empty.all() and len(data) < PART_BYTES)
         if not drop_empty_rows and not may_be_data:
             if first_empty is None and empty.any():
@@ -117,7 +126,7 @@ def _read_part(data: bytes, layout: Layout, first_row: int) -> Any:
     return columns
 
 
-def find_layout(data: bytes, expected: Sequence[str]) -> Layout:
+def find_layout(data: bytes, expected: Sequence[str], has_header: bool = True) -> Layout:
     """The header is the row that has most of the expected names or, with none, the first that is as wide as most."""
     head = data[:HEAD_BYTES]
     if b"\0" in head:
@@ -136,6 +145,8 @@ def find_layout(data: bytes, expected: Sequence[str]) -> Layout:
         raise DataError("The file has no rows. Give a table with a header and at least one row.")
     (n_names, *_), delimiter, best = max(candidates, key=lambda candidate: candidate[0])
     rows, width = rows_by[delimiter], len(best.cells)
+    if not has_header:
+        return Layout(delimiter, None, width, 0, 0)
     first = next(row for row in rows if len(row.cells) == width and (row.is_full or row.is_data or row is best))
     # A cell of data can spell one wanted name, as `y` does. Numbers beside it give it away, and so do repeats below.
     repeats = any(row.start > best.start and not wanted.isdisjoint(map(fold_name, row.cells)) for row in rows)
@@ -222,6 +233,12 @@ def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any, first_row: int
         if not cell[1] and len(cell[0].splitlines()) > 1:
             line = layout.first_line + first_row + len(data[: cell.start() + 1].splitlines())
             raise DataError(f"A quote on line {line} is never closed: {quote(cell[0].decode())}. Close or remove it.")
+
+
+def _refuse_ruling(table: Any) -> None:
+    """Dashes mean missing values, but right below the header they more likely underline it or stand for no units."""
+    if re.fullmatch(r"\s*[-=][-=\s]*", "".join(column[0].as_py() or "" for column in table.columns)):
+        raise DataError("Row 0 holds only dashes. Delete it or, if its values are missing, write NA in a cell.", row=0)
 
 
 def _empty_rows(table: Any) -> Array:

@@ -21,7 +21,7 @@ STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case,
 
 _CURRENCY = "[$€£¥]?"
 _FORMATTED_NUMBER = re.compile(
-    rf"[-+(]?{_CURRENCY}\s?-?(\d+|\d{{1,3}}([,.'\s]\d{{3}}){{1,2}}|\d{{1,3}}(,\d{{3}})+)([.,]\d+)?\s?%?{_CURRENCY}\)?"
+    rf"[-+(]?{_CURRENCY}\s?-?(\d+|\d{{1,3}}([,.'\s]\d{{3}}){{1,2}}|\d{{1,3}}(,\d{{3}})+)([.,]\d+)?\s?%?{_CURRENCY}[-)]?"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LIKE_A_DATE = re.compile(

@@ -9,18 +9,17 @@ from fastapi.responses import StreamingResponse
 from treekiln.core.params import Params
 from treekiln.service import openapi
 from treekiln.service.bodies import check_size, is_json, spool_body
+from treekiln.service.database import explaining_failure
 from treekiln.service.errors import status_of
-from treekiln.service.jobs import Jobs
+from treekiln.service.jobs import ENDED, Jobs, Status, too_late_to_cancel
 from treekiln.service.messages import JobList, JobReply, TrainingRows, TrainOptions
 from treekiln.service.replies import json_reply, to_json
+from treekiln.service.state import ServiceParameter
 from treekiln.service.training_orders import read_order
 
+POLL_S = 0.03
+
 router = APIRouter(tags=["train"])
-
-
-def _jobs(request: Request) -> Jobs:
-    jobs: Jobs = request.app.state.jobs
-    return jobs
 
 
 @router.post(
@@ -33,44 +32,66 @@ def _jobs(request: Request) -> Jobs:
         "requestBody": openapi.training_body(TrainingRows, TrainOptions, Params),
     },
 )
-async def train(request: Request) -> Response:
+async def train(request: Request, service: ServiceParameter) -> Response:
     """Train a model on a table (CSV, Parquet or Arrow) or on JSON rows, and store it as the name's next version."""
-    with _jobs(request).upload() as table:
+    with explaining_failure(service.registry.store.folder):
+        table = service.jobs.new_table()
+    try:
         await spool_body(request, table)
         with table.open("rb") as file:
             if has_json := is_json(request, file.read(1000)):
                 check_size(request, table.stat().st_size, "max_request_mb")
-        options, order = await asyncio.to_thread(read_order, request.query_params.multi_items(), table, has_json)
-        job = _jobs(request).submit(table, options, order)
+        options, order = await service.admission.run(read_order, request.query_params.multi_items(), table, has_json)
+        plan = {"order": order, **options.model_dump(include={"name", "promote", "force"})}
+        status = await asyncio.to_thread(service.jobs.submit, table, options.name, plan)
+    except BaseException:
+        table.unlink(missing_ok=True)
+        raise
     if not options.wait:
-        return json_reply(job.status, 202, {"Location": f"/train/{job.status['id']}"})
-    status = await job.outcome()
+        return json_reply(status, 202, {"Location": f"/train/{status['id']}"})
+    status = await _outcome(service.jobs, status["id"])
     return json_reply(status, 201 if status["state"] == "succeeded" else status_of(status["code"]))
 
 
 @router.get("/train", response_model=JobList)
-async def list_jobs(request: Request) -> Response:
-    """The jobs since the server started, newest first."""
-    return json_reply({"jobs": [job.status for job in _jobs(request)]})
+def list_jobs(service: ServiceParameter) -> Response:
+    """The last jobs, newest first."""
+    return json_reply({"jobs": service.jobs.all()})
 
 
 @router.get("/train/{job_id}", response_model=JobReply)
-async def get_job(request: Request, job_id: str) -> Response:
-    return json_reply(_jobs(request).get(job_id).status)
+def get_job(service: ServiceParameter, job_id: str) -> Response:
+    return json_reply(service.jobs.get(job_id))
 
 
 @router.get("/train/{job_id}/events", response_class=StreamingResponse)
-async def follow_job(request: Request, job_id: str) -> Response:
+def follow_job(service: ServiceParameter, job_id: str) -> Response:
     """Server-sent events, each the job's status. The stream ends with the job."""
-    job = _jobs(request).get(job_id)
-
-    async def events() -> AsyncIterator[bytes]:
-        async for status in job.statuses():
-            yield b"data: " + to_json(status) + b"\n\n"
-
-    return StreamingResponse(events(), media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+    service.jobs.get(job_id)
+    events = (b"data: " + to_json(status) + b"\n\n" async for status in _statuses(service.jobs, job_id))
+    return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
 
 
 @router.delete("/train/{job_id}", response_model=JobReply)
-async def cancel_job(request: Request, job_id: str) -> Response:
-    return json_reply(await _jobs(request).cancel(_jobs(request).get(job_id)))
+async def cancel_job(service: ServiceParameter, job_id: str) -> Response:
+    await asyncio.to_thread(service.jobs.cancel, job_id)
+    status = await _outcome(service.jobs, job_id)
+    if status["state"] != "cancelled":
+        raise too_late_to_cancel(status["state"])
+    return json_reply(status)
+
+
+async def _statuses(jobs: Jobs, job_id: str) -> AsyncIterator[Status]:
+    """The status now and after each change. Another process may be running the job, so it is polled."""
+    last = None
+    while last is None or last["state"] not in ENDED:
+        if (status := await asyncio.to_thread(jobs.get, job_id)) != last:
+            yield (last := status)
+        else:
+            await asyncio.sleep(POLL_S)
+
+
+async def _outcome(jobs: Jobs, job_id: str) -> Status:
+    async for status in _statuses(jobs, job_id):
+        last = status
+    return last

@@ -13,7 +13,9 @@ def churn_model():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, churn_model):
     """Shared by the tests that need no restart. It serves `churn`, which they leave unchanged."""
-    with Server(tmp_path_factory.mktemp("store"), "--max-request-mb", 2, "--max-upload-mb", 4) as server:
+    with Server(
+        tmp_path_factory.mktemp("store"), "--max-request-mb", 2, "--max-upload-mb", 4, "--max-model-mb", 3
+    ) as server:
         server.http.post("/models/churn", content=churn_model.to_bytes()).raise_for_status()
         yield server
 

@@ -5,7 +5,7 @@ from servers import Server
 
 from treekiln.service.settings import read_settings
 
-PROBES = {"/healthz", "/readyz"}
+PROBES = {"/healthz", "/readyz", "/ping", "/health", "/v2/health/live", "/v2/health/ready"}
 
 
 def routes(http):
@@ -16,12 +16,31 @@ def routes(http):
 def test_every_route_but_the_probes_needs_the_key(tmp_path):
     with Server(tmp_path, TREEKILN_API_KEY="open sesame") as server:
         http = server.http
-        assert len(routes(http)) >= 12
+        assert len(routes(http)) >= 28
         for method, path in routes(http):
             for wrong in ({}, {"authorization": "Bearer open"}, {"authorization": "Basic open sesame"}):
                 assert http.request(method, path, headers=wrong).status_code == 401
             assert http.request(method, path, headers={"authorization": "Bearer open sesame"}).status_code != 401
-        assert [http.get(path).status_code for path in PROBES] == [200, 200]
+        assert [http.get(path).status_code for path in PROBES] == [200] * len(PROBES)
+
+
+@pytest.mark.parametrize("variables", [{"TREEKILN_PREDICT_KEY": "guest"}, {"TREEKILN_OPEN_PREDICTIONS": "true"}])
+def test_those_who_may_only_predict_learn_no_category_and_change_nothing(tmp_path, churn_model, variables):
+    churn_model.save(tmp_path / "churn.tkm")
+    with Server(tmp_path / "store", tmp_path / "churn.tkm", TREEKILN_API_KEY="owner", **variables) as server:
+        http = server.client(headers={"authorization": "Bearer guest"})
+        for method, path in routes(http):
+            is_refused = http.request(method, path.replace("/x", "/churn")).status_code in (401, 403)
+            assert is_refused == path.startswith(("/models", "/train", "/metrics")), path
+        row = {"model": "churn", "rows": [[1, 2, 1]]}
+        replies = [
+            http.post("/predict", json=row),
+            http.post("/explain?categories=codes", json=row),
+            http.post("/v1/models/churn:explain?categories=codes", json={"instances": row["rows"]}),
+            http.get("/v2/models/churn"),
+        ]
+        assert [reply.status_code for reply in replies] == [422, 200, 200, 200]
+        assert not any("plus" in reply.text for reply in replies)
 
 
 def test_beyond_loopback_a_key_is_generated_and_kept_out_of_the_log(tmp_path):

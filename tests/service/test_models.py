@@ -1,25 +1,12 @@
 import signal
 import sqlite3
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
+from constants import ask, constant
 from customers import customers
 from servers import Server, run
 
 import treekiln as tk
-
-
-def constant(value, columns="ab"):
-    """A model file that always predicts `value`."""
-    rows = [dict.fromkeys(columns, 0.0)] * 2
-    return tk.train(rows, [value, value], objective="regression", n_estimators=1).to_bytes()
-
-
-def ask(http, reference):
-    reply = http.post("/predict", json={"model": reference, "rows": [[0, 0]]}).json()
-    return reply["version"], reply["predictions"][0]
 
 
 def test_only_a_promotion_or_the_alias_route_moves_live(http):
@@ -103,27 +90,29 @@ def test_a_mistake_leaves_the_model_as_it_was(http, churn_model, method, url, bo
     assert http.get("/models/churn@latest").json()["version"] == 1
 
 
-def test_each_reply_comes_wholly_from_one_version_during_swaps(http):
-    files, done = [constant(version) for version in range(1, 25)], threading.Event()
-    http.post("/models/swapping", content=files[0])
+def test_rollback_follows_the_history_past_deleted_versions(http):
+    url = "/models/undone/aliases/live"
+    for value in (1, 2, 3, 4):
+        http.post("/models/undone?promote=true", content=constant(value))
+    http.put(url, json={"version": 1})
+    http.delete("/models/undone:3")
+    assert [http.post(f"{url}/rollback").json()["live"] for _ in range(3)] == [4, 2, 1]
+    assert http.post(f"{url}/rollback").status_code == 409
+    history = http.get("/models/undone").json()["history"]
+    assert [(move["version"], bool(move["undone"])) for move in history] == [
+        (1, False),
+        *((n, True) for n in (2, 3, 4, 1)),
+    ]
 
-    def keep_asking():
-        answers = [ask(http, "swapping")]
-        while not done.is_set():
-            answers.append(ask(http, "swapping"))
-        return answers
 
-    with ThreadPoolExecutor() as pool:
-        clients = [pool.submit(keep_asking) for _ in range(3)]
-        try:
-            for file in files[1:]:
-                http.post("/models/swapping?promote=true", content=file).raise_for_status()
-        finally:
-            done.set()
-    versions, values = np.array([answer for client in clients for answer in client.result()]).T
-    assert len(set(versions)) > 1
-    assert (versions == values).all()
-    assert ask(http, "swapping:2") == (2, 2)  # It has left memory by now.
+def test_pruning_spares_aliased_versions_and_the_previous_live_one(tmp_path):
+    with Server(tmp_path, "--keep-versions", 1) as server:
+        for value in range(1, 8):
+            server.http.post("/models/m", params={"promote": value in (3, 4)}, content=constant(value))
+            if value == 2:
+                server.http.put("/models/m/aliases/beta", json={"version": 2})
+        assert [each["version"] for each in server.http.get("/models/m").json()["versions"]] == [2, 3, 4, 7]
+        assert len(list((tmp_path / "models").iterdir())) == 4
 
 
 def test_a_killed_server_comes_back_with_its_models_and_its_rollback(tmp_path):

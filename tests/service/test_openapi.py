@@ -23,7 +23,7 @@ def try_example(http, method, path, media_type=None):
 
 @pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
 def test_the_examples_work_and_replies_fit_their_schemas(http, media_type):
-    assert "swagger" in http.get("/", follow_redirects=True).text
+    assert "swagger" in http.get("/", headers={"accept": "text/html"}, follow_redirects=True).text
     job = JobReply.model_validate(try_example(http, "post", "/train", media_type), extra="forbid")
     assert job.state == "succeeded"
     reply = PredictReply.model_validate(try_example(http, "post", "/predict", media_type), extra="forbid")

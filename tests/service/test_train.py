@@ -156,7 +156,7 @@ def test_training_has_its_own_process_which_may_die_and_never_outlives_the_serve
         job = server.http.post(ENDLESS, content=LARGER_CSV).json()
         wait_for_rounds(server.http, job)
         (worker,) = server.children()
-        assert os.getpriority(os.PRIO_PROCESS, worker) == 19
+        assert os.getpriority(os.PRIO_PROCESS, worker) > os.getpriority(os.PRIO_PROCESS, server.process.pid)
         os.kill(worker, signal.SIGKILL)
         assert "killed" in wait_for(server.http, job, state="failed")["error"]
 

@@ -19,9 +19,11 @@ def environment(**variables):
     return {name: value for name, value in os.environ.items() if not name.startswith("TREEKILN_")} | variables
 
 
-def run(*arguments, **options):
+def run(*arguments, variables=None, **options):
     command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, env=environment(), **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=PATIENCE_S, env=environment(**variables or {}), **options
+    )
 
 
 def eventually(find):
@@ -50,7 +52,8 @@ class Server:
             self.process.kill()
             raise
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False)
+        self.http = self.client()
+        eventually(lambda: self.http.get("/readyz").is_success)
         return self
 
     def __exit__(self, *_):
@@ -59,6 +62,9 @@ class Server:
         log = self.log
         self._log.close()
         assert "Traceback" not in log, log
+
+    def client(self, **options):
+        return httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False, verify=False, **options)
 
     @property
     def log(self):
@@ -74,4 +80,4 @@ class Server:
 
     def _announced_port(self):
         assert self.process.poll() is None, self.log
-        return re.search(r"Serving .* at http://.*:(\d+)\n", self.log)
+        return re.search(r"Serving .* at http://[\d.]+:(\d+)\D", self.log)

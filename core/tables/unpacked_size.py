@@ -1,0 +1,79 @@
+"""Refuse a small Parquet or Arrow file that stands for a huge table, before that table is in memory."""
+
+import struct
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from flatbuffers.table import Table
+
+from treekiln.core.errors import LimitError
+from treekiln.core.tables.binary_files import ARROW_FILE, ARROW_STREAM, PARQUET, is_binary, reporting_damage
+
+# Offsets in the vtables of Arrow's Message, DictionaryBatch and RecordBatch.
+_MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 8, 6, 8, 10
+
+
+def check_unpacked_size(content: bytes, max_bytes: int) -> None:
+    if not is_binary(content) or not content.startswith((PARQUET, ARROW_FILE, ARROW_STREAM)):
+        return
+    with reporting_damage():
+        size = (_parquet_size if content.startswith(PARQUET) else _arrow_size)(pa.py_buffer(content), max_bytes)
+    if size > max_bytes:
+        raise LimitError(
+            f"Unpacked, the table is over {max_bytes >> 20} MiB. Send fewer rows, or raise --max-request-mb."
+        )
+
+
+def _parquet_size(content: Any, max_bytes: int) -> int:
+    import pyarrow.parquet as parquet
+
+    metadata = parquet.read_metadata(pa.BufferReader(content))
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
+    size = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+    texts = list({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
+    if size > max_bytes or not texts:
+        return size
+    return max(size, _spelt_out(parquet.ParquetFile(pa.BufferReader(content), read_dictionary=texts).read(texts)))
+
+
+def _arrow_size(content: Any, max_bytes: int) -> int:
+    is_file = content[: len(ARROW_FILE)].to_pybytes() == ARROW_FILE
+    size = sum(map(_body_size, pa.ipc.MessageReader.open_stream(content[8:] if is_file else content)))
+    if size > max_bytes:
+        return size
+    table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()
+    table.validate(full=True)
+    return max(size, _spelt_out(table))
+
+
+def _body_size(message: Any) -> int:
+    """Each buffer of a compressed batch starts with its size when unpacked."""
+    metadata = message.metadata.to_pybytes()
+    batch = Table(metadata, struct.unpack_from("<I", metadata)[0])
+    for field in {"record batch": [_MESSAGE_HEADER], "dictionary": [_MESSAGE_HEADER, _DICTIONARY_DATA]}.get(
+        message.type, ()
+    ):
+        batch = Table(metadata, batch.Indirect(batch.Pos + batch.Offset(field)))
+    if message.type == "schema" or not batch.Offset(_BATCH_COMPRESSION):
+        return len(message.body or b"")
+    buffers = batch.Offset(_BATCH_BUFFERS)
+    places = struct.iter_unpack("<qq", metadata[batch.Vector(buffers) :][: 16 * batch.VectorLen(buffers)])
+    return sum(max(length, struct.unpack_from("<q", message.body, start)[0]) for start, length in places if length)
+
+
+def _spelt_out(table: Any) -> int:
+    """The bytes of text in columns that store each distinct text once."""
+    size = 0
+    for chunk in (chunk for column in table.columns for chunk in column.chunks):
+        is_dictionary = pa.types.is_dictionary(chunk.type)
+        texts = chunk.dictionary if is_dictionary else chunk
+        if texts.type in (pa.string_view(), pa.binary_view()):  # Each view starts with its length.
+            lengths = pa.array(memoryview(texts.buffers()[1] or b"").cast("B").cast("i")[::4].tolist(), pa.int32())
+        elif texts.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+            lengths = pc.binary_length(texts)
+        else:
+            continue
+        size += pc.sum(lengths.take(chunk.indices) if is_dictionary else lengths).as_py() or 0
+    return size

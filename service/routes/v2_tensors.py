@@ -1,0 +1,106 @@
+"""The Open Inference Protocol's tensors, in JSON and in the binary extension."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from treekiln.core.aliases import Array
+from treekiln.core.errors import DataError, listing, quote
+from treekiln.service.replies import json_array
+
+_NUMBERS = {
+    "BOOL": np.dtype(bool),
+    **{
+        f"{kind.upper()}{bits}": np.dtype(f"<{kind[0]}{bits // 8}")
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
+}
+_DATATYPES = {dtype: name for name, dtype in _NUMBERS.items()}
+_LENGTH = struct.Struct("<I")
+
+
+class Tensor(BaseModel):
+    name: str
+    shape: list[NonNegativeInt] = Field(min_length=1, max_length=2)
+    datatype: str
+    parameters: dict[str, Any] | None = None
+    data: Any = None
+
+    @property
+    def binary_size(self) -> int | None:
+        size = (self.parameters or {}).get("binary_data_size")
+        if size is not None and (type(size) is not int or size < 0):
+            raise self.refusal(f"has the binary_data_size {quote(size)}. Give its number of bytes.")
+        return size
+
+    def refusal(self, problem: str) -> DataError:
+        return DataError(f"Input {quote(self.name)} {problem}", self.name)
+
+    def read(self, binary: memoryview | None) -> Array:
+        """An array of the tensor's shape: of numbers, or of Python objects for text."""
+        if self.datatype != "BYTES" and self.datatype not in _NUMBERS:
+            raise self.refusal(
+                f"has the datatype {quote(self.datatype)}. Use one of {listing([*_NUMBERS, 'BYTES'], 20)}."
+            )
+        values = self._from_json() if binary is None else self._from_binary(binary)
+        if len(values) != math.prod(self.shape) or max(self.shape) > max(len(values), 1 << 20):
+            raise self.refusal(
+                f"has {len(values)} values, which do not fill the shape {self.shape}. Correct one of them."
+            )
+        return values.reshape(self.shape)
+
+    def _from_json(self) -> Array:
+        data = self.data
+        if not isinstance(data, list):
+            raise self.refusal("has no list of `data`. Give one, or send it in binary.")
+        if data and all(type(row) is list for row in data):
+            if {len(row) for row in data} != {math.prod(self.shape[1:])}:
+                raise self.refusal(f"has a row that does not fit the shape {self.shape}. Give rows of one length.")
+            data = [value for row in data for value in row]
+        if self.datatype != "BYTES" and set(map(type, data)) <= {int, float, bool, type(None)}:
+            dtype = _NUMBERS[self.datatype]
+            if dtype.kind == "f" or self.shape[1:] > [1]:  # Otherwise a long id or a boolean must stay what it is.
+                try:
+                    with np.errstate(over="ignore"):
+                        return np.array(data, dtype if dtype.kind == "f" else np.float64)
+                except OverflowError:
+                    pass
+        return np.fromiter(data, object, len(data))
+
+    def _from_binary(self, binary: memoryview) -> Array:
+        try:
+            if self.datatype != "BYTES":
+                return np.frombuffer(binary, _NUMBERS[self.datatype])
+            texts, position = [], 0
+            while position < len(binary):
+                start = position + _LENGTH.size
+                position = start + _LENGTH.unpack_from(binary, position)[0]
+                texts.append(str(binary[start:position], "utf-8"))
+            if position == len(binary):
+                return np.fromiter(texts, object, len(texts))
+        except (ValueError, struct.error):
+            pass
+        raise self.refusal(f"has binary data that is not {self.datatype} values. Check binary_data_size and the type.")
+
+
+def datatype_of(values: Array) -> str:
+    return _DATATYPES.get(values.dtype, "BYTES")
+
+
+def write_tensor(name: str, values: Array, as_binary: bool) -> tuple[dict[str, Any], bytes]:
+    """The tensor's JSON, and its bytes if those travel apart."""
+    datatype, flat = datatype_of(values), values.ravel()
+    heading = {"name": name, "datatype": datatype, "shape": values.shape}
+    texts = list(map(str, flat.tolist())) if datatype == "BYTES" else None
+    if not as_binary:
+        hint = {"content_type": "np" if texts is None else "str"}
+        return {**heading, "parameters": hint, "data": json_array(flat) if texts is None else texts}, b""
+    binary = (
+        flat.tobytes() if texts is None else b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, texts))
+    )
+    return {**heading, "parameters": {"binary_data_size": len(binary)}}, binary

@@ -1,0 +1,78 @@
+"""The training process: it reads an order per line, and answers with lines of progress and then of the result."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from treekiln.core.errors import LimitError, TreekilnError
+from treekiln.core.files import read_file
+from treekiln.core.progress import Progress
+from treekiln.service.columns import rows_of_split
+from treekiln.service.logs import start_logging
+from treekiln.training import train
+
+NICENESS = 10  # Predictions come first, but a busy machine still leaves training a tenth of a core.
+PROGRESS_INTERVAL_S = 0.1
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # These are for the server, which then ends this process.
+        signal.signal(number, signal.SIG_IGN)
+    os.nice(NICENESS)
+    with suppress(OSError):  # Linux then ends this process first when memory runs out.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    start_logging("auto")
+    answers = os.fdopen(os.dup(sys.stdin.fileno()), "wb", buffering=0)  # Standard input is a socket.
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_relay_orders, args=(orders,), daemon=True).start()
+    while True:
+        try:
+            _train(orjson.loads(orders.get()), answers)
+            _send(answers, {})
+        except TreekilnError as error:
+            _send(answers, error.as_json())
+        except MemoryError:
+            _send(answers, LimitError("The table does not fit in memory. Train on fewer rows.").as_json())
+
+
+def _relay_orders(orders: queue.SimpleQueue[bytes]) -> None:
+    with suppress(ConnectionError), os.fdopen(os.dup(sys.stdin.fileno()), "rb") as lines:
+        for line in lines:
+            orders.put(line)
+    os._exit(0)  # The server is gone, perhaps killed, and nobody waits for the model.
+
+
+def _train(order: dict[str, Any], answers: BinaryIO) -> None:
+    last_sent, last_stage = 0.0, ""
+
+    def report(progress: Progress) -> None:
+        nonlocal last_sent, last_stage
+        is_news = progress.stage != last_stage or progress.round == progress.max_rounds
+        if is_news or time.monotonic() - last_sent >= PROGRESS_INTERVAL_S:
+            last_sent, last_stage = time.monotonic(), progress.stage
+            _send(answers, {"progress": progress._asdict()})
+
+    table = _json_rows(order["table"], order["columns"]) if order["is_json"] else Path(order["table"])
+    train(table, on_progress=report, **order["arguments"]).save(order["model"])
+
+
+def _json_rows(path: str, columns: list[str] | None) -> list[Any]:
+    body = read_file(path)
+    return rows_of_split(columns, orjson.loads(body[body.index(b"{") :])["rows"])
+
+
+def _send(answers: BinaryIO, message: dict[str, Any]) -> None:
+    with suppress(ConnectionError):  # The server is gone, and `_relay_orders` is ending this process.
+        answers.write(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+
+
+if __name__ == "__main__":
+    main()
