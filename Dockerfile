@@ -1,18 +1,23 @@
-FROM python:3.11-slim AS build
-WORKDIR /source
-COPY . .
-RUN python -m venv /opt/treekiln \
-    && /opt/treekiln/bin/pip install --no-cache-dir --constraint constraints.txt .
+FROM debian:12-slim AS build
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && rm -rf /var/lib/apt/lists/*
+ENV PATH=/opt/treekiln/bin:$PATH
+COPY . /source
+RUN python3 -m venv /opt/treekiln \
+    && pip install --no-cache-dir --constraint /source/constraints.txt /source \
+    && cp -R /source/deploy /opt/treekiln/ \
+    && /opt/treekiln/deploy/bake.sh
 
-FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home treekiln && install -d -o treekiln /data
+FROM debian:12-slim
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends python3 && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 treekiln && install -d -o treekiln /data
 COPY --from=build /opt/treekiln /opt/treekiln
-# Kernels are compiled for the CPU at hand on first use, and kept beside the models.
-ENV PATH=/opt/treekiln/bin:$PATH TREEKILN_HOST=0.0.0.0 TREEKILN_STORE=/data NUMBA_CACHE_DIR=/data/kernels
+# /dev/shm can be written even when the root file system cannot.
+ENV PATH=/opt/treekiln/bin:$PATH TMPDIR=/dev/shm TREEKILN_HOST=0.0.0.0 TREEKILN_STORE=/data
 USER 10001
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=60s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz', timeout=5)"]
-ENTRYPOINT ["treekiln"]
+HEALTHCHECK CMD ["python", "/opt/treekiln/deploy/health.py"]
+ENTRYPOINT ["/opt/treekiln/deploy/entrypoint.sh"]
 CMD ["serve"]

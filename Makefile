@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test clients lint bench docker-test constraints
 
 demo: .venv/runtime-installed
 	$(BIN)/treekiln demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# KServe's and MLServer's clients conflict with our versions. Their tests are skipped without these.
+clients: build/kserve/installed build/mlserver/installed
 
 # mypy and import-linter see the folders under their import names through a tree of links.
 lint: .venv/dev-installed
@@ -23,10 +26,17 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed build/compilers/installed build/lleaves/installed
 	$(BIN)/python benchmarks/predict.py
 
-build/%/installed: benchmarks/%.txt
+vpath %.txt benchmarks tests/service/clients
+build/%/installed: %.txt
 	$(PYTHON) -m venv build/$*
 	build/$*/bin/python -m pip install --quiet --requirement $<
 	touch $@
+
+docker-test:
+	docker build --tag treekiln .
+	$(PYTHON) deploy/smoke.py docker run --rm --read-only --publish 127.0.0.1:8000:8000 \
+		--env TREEKILN_API_KEY --volume treekiln-smoke:/data treekiln
+	docker volume rm treekiln-smoke
 
 # Pin the newest versions that pyproject.toml allows.
 constraints:

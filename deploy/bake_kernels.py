@@ -1,0 +1,67 @@
+"""`record` runs every kernel and lists their signatures. `compile` compiles those, without running anything."""
+
+import importlib
+import itertools
+import pickle
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+import treekiln as tk
+from treekiln.compiler import scoring
+from treekiln.core.byte_tables import has_byte_permutes
+from treekiln.core.city_hash import category_hash
+from treekiln.core.derived import KeyPart, Lookup
+from treekiln.core.lookups import Lookups
+
+
+def exercise():
+    """Return a model with small trees."""
+    X = np.random.default_rng(0).normal(size=(3000, 4))
+    for dtype, size in itertools.product((np.float32, np.float64), (300, 8)):
+        rows = X.astype(dtype)
+        model = tk.train(
+            rows,
+            X.sum(axis=1),
+            n_estimators=1,
+            max_bin=size,
+            max_leaves=size,
+            min_samples_leaf=1,
+            subsample=0.9,
+            colsample=0.9,
+        )
+        model.warm()
+        model.explain(rows[:1])
+        for engine in ("nodes", "lanes"):
+            model.predict(rows, engine=engine)
+    category_hash("")
+    Lookups({1: Lookup.of([KeyPart(column=0, test="value")], np.zeros(1), np.zeros((2, 1)))})
+    return model
+
+
+def signatures():
+    modules = [module for name, module in sys.modules.items() if name.startswith("treekiln.")]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
+    return [(kernel.py_func.__module__, kernel.__name__, each) for kernel in kernels for each in kernel.signatures]
+
+
+def record():
+    """Return the signatures for any CPU, and those that need byte permutes, which are packed for but not run."""
+    model = exercise()
+    with mock.patch("treekiln.compiler.leaf_sums.has_byte_permutes", return_value=True):
+        jobs = [scoring.Program(model._compiled._engines[name])._new_job().type for name in ("lanes", "across")]
+    permuting = {(each[0], job, *each[2:]) for each in scoring._score.signatures for job in jobs}
+    return signatures(), [(scoring.__name__, "_score", each) for each in permuting]
+
+
+if __name__ == "__main__":
+    action, file = sys.argv[1], Path(sys.argv[2])
+    if action == "record":
+        file.write_bytes(pickle.dumps(record()))
+    else:
+        portable, permuting = pickle.loads(file.read_bytes())
+        for module, name, signature in portable + permuting * has_byte_permutes():
+            getattr(importlib.import_module(module), name).compile(signature)
