@@ -16,8 +16,8 @@ from prediction.contenders import CONTENDERS
 ROOT = Path(__file__).parents[1]
 FORMS = ["float64 C", "float32 C", "float64 F", "pandas", "polars"]
 BATCHES = [1, 10, 100, 1000, 100_000]
-OUT_OF_RACE = 2  # A peer this many times slower than the best is not timed again in that cell.
-HOPELESS = 3  # Nor is it given 100,000 rows, if it was this much slower on 1,000.
+OUT_OF_RACE = 1.6  # A peer this many times slower than the best is not timed again in that cell.
+HOPELESS = 2  # Nor is it given 100,000 rows, if it was this much slower on 1,000.
 
 
 class Worker:
@@ -60,7 +60,7 @@ def run_model(name, threads, options):
     with ExitStack() as stack:
         workers = {each: Worker(each, path, threads, stack) for each in CONTENDERS}
         workers = {each: worker for each, worker in workers.items() if worker.takes_part}
-        for form in options.forms:
+        for form in options.forms if threads == options.threads[0] else options.forms[:1]:
             racing = workers
             for batch in options.batches:
                 truth = workers["own library"].measure(form, min(batch, 1000))["values"]

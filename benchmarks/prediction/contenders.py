@@ -11,6 +11,10 @@ from functools import partial
 import numpy as np
 
 
+# With inlining, lleaves had not compiled these after a quarter of an hour.
+TOO_SLOW_TO_INLINE = {"flights-categories"}
+
+
 class Unsupported(Exception):
     pass
 
@@ -162,7 +166,7 @@ def lleaves(path, threads):
     if model_file(path).stem != "lightgbm":
         raise Unsupported("it reads only LightGBM")
     model = lleaves.Model(str(model_file(path)))
-    model.compile(cache=str(path / "lleaves.o"))
+    model.compile(cache=str(path / "lleaves.o"), finline=path.name not in TOO_SLOW_TO_INLINE)
     return on_matrices(path, partial(model.predict, n_jobs=threads))
 
 

@@ -44,11 +44,17 @@ def print_tables(cells):
     print("\nThe ratios' geometric mean over the models, and in brackets the lowest\n")
     print_header("input", "threads", *(f"batch of {batch:,}" for batch in batches))
     for form in distinct(cells, "form"):
-        for threads in distinct(cells, "threads"):
+        for threads in distinct(having(cells, form=form), "threads"):
             print_row(
                 form, threads, *(spread(having(cells, form=form, threads=threads, batch=each)) for each in batches)
             )
     print_row("all", "all", *(spread(having(cells, batch=batch)) for batch in batches))
+    if len(threads := distinct(cells, "threads")) > 1:
+        print(f"\nOur own speed with {threads[-1]} threads over that with {threads[0]}: geometric mean (lowest)\n")
+        for batch in batches:
+            one, many = (having(cells, form=cells[0]["form"], batch=batch, threads=each) for each in (threads[0], threads[-1]))
+            gains = [slow["seconds"]["treekiln"] / fast["seconds"]["treekiln"] for slow, fast in zip(one, many, strict=True)]
+            print(f"- batch of {batch:,}: {geometric_mean(gains):.2f}x ({min(gains):.2f}x)")
     if large := [cell for cell in cells if cell["batch"] >= LARGE]:
         print(f"\nBatches of {LARGE:,} rows and more: {spread(large)}")
 

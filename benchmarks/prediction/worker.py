@@ -11,7 +11,7 @@ import numpy as np
 from contenders import CONTENDERS, Unsupported
 
 MAX_CALLS = 2000  # Each gets other rows.
-MIN_SECONDS = 0.03
+MIN_SECONDS, LONG_SECONDS = 0.02, 0.1
 CHECKED_ROWS = 1000
 
 
@@ -38,14 +38,19 @@ def batches(path, form, size):
 
 def measure(predict, calls):
     """Seconds per call, and the first rows' last output."""
-    first = np.asarray(predict(calls[0]))
+    start = time.perf_counter()
+    first = predict(calls[0])
+    seconds = time.perf_counter() - start
+    values = np.asarray(first).reshape(len(calls[0]), -1)[:CHECKED_ROWS, -1].tolist()
+    if seconds > LONG_SECONDS and len(calls) == 1:  # The smaller batches have warmed it up.
+        return {"seconds": seconds, "values": values}
     n_calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < MIN_SECONDS:
         group = [calls[(n_calls + 1 + index) % len(calls)] for index in range(max(1, n_calls // 4))]
         for rows in group:
             predict(rows)
         n_calls += len(group)
-    return {"seconds": elapsed / n_calls, "values": first.reshape(len(calls[0]), -1)[:CHECKED_ROWS, -1].tolist()}
+    return {"seconds": elapsed / n_calls, "values": values}
 
 
 def main(name, path, threads):
