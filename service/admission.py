@@ -10,7 +10,8 @@ from treekiln.core.threads import usable_cpus
 from treekiln.service.errors import OverloadedError
 from treekiln.service.settings import MIB, Settings
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 BODIES_IN_MEMORY = 4  # of the largest size
 
 

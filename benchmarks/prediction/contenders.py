@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-
 # With inlining, lleaves had not compiled these after a quarter of an hour.
 TOO_SLOW_TO_INLINE = {"flights-categories"}
 

@@ -52,8 +52,12 @@ def print_tables(cells):
     if len(threads := distinct(cells, "threads")) > 1:
         print(f"\nOur own speed with {threads[-1]} threads over that with {threads[0]}: geometric mean (lowest)\n")
         for batch in batches:
-            one, many = (having(cells, form=cells[0]["form"], batch=batch, threads=each) for each in (threads[0], threads[-1]))
-            gains = [slow["seconds"]["treekiln"] / fast["seconds"]["treekiln"] for slow, fast in zip(one, many, strict=True)]
+            one, many = (
+                having(cells, form=cells[0]["form"], batch=batch, threads=each) for each in (threads[0], threads[-1])
+            )
+            gains = [
+                slow["seconds"]["treekiln"] / fast["seconds"]["treekiln"] for slow, fast in zip(one, many, strict=True)
+            ]
             print(f"- batch of {batch:,}: {geometric_mean(gains):.2f}x ({min(gains):.2f}x)")
     if large := [cell for cell in cells if cell["batch"] >= LARGE]:
         print(f"\nBatches of {LARGE:,} rows and more: {spread(large)}")

@@ -1,5 +1,6 @@
 """The Open Inference Protocol (v2) over REST, as Triton, MLServer and KServe speak it."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version as package_version
 from typing import Any
@@ -26,6 +27,7 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 DEFAULT_OUTPUTS = ("predict", "output-0", "output-1", "output__0")
 OTHER_OUTPUTS = ("predict_proba", "value", "raw", "label", "leaf", "treeshap_output")
 
+Handler = Callable[[Request], Awaitable[Response]]
 router = APIRouter(prefix="/v2", tags=["other protocols"])
 
 
@@ -56,10 +58,10 @@ def _reference(request: Request) -> str:
     return name if version is None else f"{name}:{version}" if version.isdecimal() else f"{name}@{version}"
 
 
-def _model_route(method: str, ending: str, **options: Any) -> Any:
+def _model_route(method: str, ending: str, **options: Any) -> Callable[[Handler], Handler]:
     """Register a handler under both of a model's paths."""
 
-    def register(handler: Any) -> Any:
+    def register(handler: Handler) -> Handler:
         for path, names in (("/models/{name}", ["name"]), ("/models/{name}/versions/{version}", ["name", "version"])):
             parameters = [
                 {"name": each, "in": "path", "required": True, "schema": {"type": "string"}} for each in names
