@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 # With inlining, lleaves had not compiled these after a quarter of an hour.
-TOO_SLOW_TO_INLINE = {"flights-categories"}
+TOO_SLOW_TO_INLINE = {"flights-categories", "lightgbm-500x255"}
 
 
 class Unsupported(Exception):

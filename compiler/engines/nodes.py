@@ -26,6 +26,7 @@ LEAF = 0xFFFF << LIMIT_AT | LIMIT_AT
 # A walker's fields, lowest first: position 32 bits, place in `found` 12, where its row's codes start 20.
 PLACE_AT, CODES_AT = 32, 44
 MAX_WALKERS = 1 << CODES_AT - PLACE_AT
+STEPS_PER_TURN = 3  # More would waste steps at leaves, and fewer would spend more on keeping the list.
 CODES_PER_BLOCK = 1 << 18
 MAX_BLOCK_SCORES = 1 << 16
 
@@ -101,7 +102,9 @@ def _find_leaves(
         for index in range(n_walking):
             walker = walkers[index]
             row_codes, start = at(codes, walker >> np.uint64(CODES_AT)), np.uint64(np.uint32(walker))
-            position = _step(entries, _step(entries, start, row_codes), row_codes)
+            position = start
+            for _ in range(STEPS_PER_TURN):
+                position = _step(entries, position, row_codes)
             found[walker >> np.uint64(PLACE_AT) & np.uint64(MAX_WALKERS - 1)] = position
             walkers[n_left] = walker - start + position
             n_left += entries[position] != np.uint64(LEAF)
