@@ -1,5 +1,4 @@
 FROM debian:12-slim AS build
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/treekiln/bin:$PATH
 COPY . /source
@@ -9,7 +8,6 @@ RUN python3 -m venv /opt/treekiln \
     && /opt/treekiln/deploy/bake.sh
 
 FROM debian:12-slim
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends python3 && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 treekiln && install -d -o treekiln /data
 COPY --from=build /opt/treekiln /opt/treekiln
