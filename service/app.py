@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treekiln.core.errors import TreekilnError, quote
 from treekiln.service.access import Keys, check_access
-from treekiln.service.errors import status_of
+from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.messages import ErrorReply, explain_invalid
 from treekiln.service.replies import json_reply
 from treekiln.service.routes import invocations, models, operations, predict, train, v1, v2
@@ -20,7 +20,6 @@ from treekiln.service.state import Service
 
 _DESCRIPTION = "Train, compile and serve gradient-boosted trees. Try the example of `POST /train`, then of `/predict`."
 _REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorReply, "description": "The cause and the cure."}}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
 log = logging.getLogger("treekiln")
 
@@ -53,7 +52,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         error = explain_invalid([{**each, "loc": each["loc"][1:]} for each in error.errors()], {})
     if isinstance(error, TreekilnError):
         body, status = error.as_json(), status_of(error.code, path)
-        headers = _HEADERS.get(status)
+        headers = HEADERS.get(status)
     else:
         assert isinstance(error, HTTPException)
         message = f"There is no route {request.method} {quote(path)}. /docs lists the routes."

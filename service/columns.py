@@ -56,11 +56,11 @@ def _holds_columns(instance: Any) -> bool:
 
 def _from_object(columns: dict[str, Any], as_table: bool) -> Any:
     """A column is a list, or an object by row label as pandas writes it."""
-    labels = next((list(column) for column in columns.values() if isinstance(column, dict)), [])
-    lists = [
-        [each.get(label) for label in labels] if isinstance(each, dict) and len(each) == len(labels) else each
-        for each in columns.values()
-    ]
+    labels = next((column.keys() for column in columns.values() if isinstance(column, dict)), {}.keys())
+    for name, column in columns.items():
+        if isinstance(column, dict) and column.keys() != labels:
+            raise DataError(f"Column {quote(name)} has other row labels than the rest. Give each the same.", name)
+    lists = [[each[label] for label in labels] if isinstance(each, dict) else each for each in columns.values()]
     rows = rows_of_columns(list(columns), lists)
     return (
         rows

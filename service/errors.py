@@ -67,6 +67,7 @@ _STATUS = {
     "not_ready": 503,
     "overloaded": 503,
 }
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
 
 def status_of(code: str, path: str = "") -> int:

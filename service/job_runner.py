@@ -50,6 +50,9 @@ class JobRunner(threading.Thread):
             except FileError as error:
                 log.error("%s", error)
                 self._stopping.wait(1)
+            except Exception:  # Without this thread, every later job would wait for ever.
+                log.exception("The job queue failed unexpectedly.")
+                self._stopping.wait(1)
 
     def _outcome(self, job_id: str, plan: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from treekiln.service.errors import BusyError, JobError
 from treekiln.service.store import Store, now
 
 MAX_ENDED_JOBS = 1000
+ABANDONED_S = 600
 ENDED = ("succeeded", "failed", "cancelled")
 
 Status = dict[str, Any]
@@ -36,9 +39,11 @@ class Jobs:
 
     def new_table(self) -> Path:
         """Where to put a job's table. Uploads in progress have their place in the queue too."""
-        self._check_room(sum(not path.suffix for path in self._store.uploads.iterdir()))
-        path = self._store.uploads / secrets.token_hex(8)
-        path.touch()
+        with self._database.transaction():  # It keeps other workers from taking the same place.
+            self._clear_abandoned()
+            self._check_room(sum(not path.suffix for path in self._store.uploads.iterdir()))
+            path = self._store.uploads / secrets.token_hex(8)
+            path.touch()
         return path
 
     def submit(self, table: Path, name: str, plan: dict[str, Any]) -> Status:
@@ -83,6 +88,14 @@ class Jobs:
     def fail_unfinished(self, reason: str) -> None:
         for job_id, _ in self.unfinished():
             self.update(job_id, state="failed", **JobError(f"{reason} Send it again.").as_json())
+
+    def _clear_abandoned(self) -> None:
+        """A worker that is killed during an upload leaves its table, which would keep a place for ever."""
+        in_use = dict(self.unfinished())
+        for path in self._store.uploads.iterdir():
+            with suppress(FileNotFoundError):
+                if path.stem not in in_use and time.time() - path.stat().st_mtime > ABANDONED_S:
+                    path.unlink()
 
     def _check_room(self, n_unfinished: int) -> None:
         if n_unfinished >= self._max_unfinished:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationErr
 from treekiln.core.aliases import CategoryNumbers, Label, Output, Rounds
 from treekiln.core.errors import ParameterError, listing, quote, suggestion
 
+MAX_FIELDS = 1000
+
 Cell = float | str | bool | None
 Row = SkipValidation[list[Cell] | dict[str, Cell]]  # The model's schema checks each cell, and names it in errors.
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -19,6 +21,8 @@ class Message(BaseModel):
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:
+        if len(fields) > MAX_FIELDS:  # Each would become an error, many times its size.
+            raise ParameterError(f"The request has {len(fields)} fields. The fields are {listing(cls.model_fields)}.")
         try:
             return cls.model_validate(dict(fields))
         except ValidationError as error:

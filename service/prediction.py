@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,9 +12,10 @@ from fastapi import Request, Response
 
 from treekiln.core.aliases import Array, CategoryNumbers, Output
 from treekiln.core.errors import LimitError, TreekilnError
+from treekiln.core.schema import find_columns
 from treekiln.model import Model
 from treekiln.service.bodies import read_body
-from treekiln.service.catalog import Version
+from treekiln.service.catalog import Catalog, Version
 from treekiln.service.errors import status_of
 from treekiln.service.references import parse_reference
 from treekiln.service.settings import MIB
@@ -77,12 +79,19 @@ def _opened(rows: Any, model: Model, max_bytes: int) -> tuple[Any, int]:
     if isinstance(rows, bytes):
         check_unpacked_size(rows, max_bytes)
         rows = open_source(rows, model.schema.names)
+    elif rows.delimiter is None:  # Named columns, which a model without names of its own would take by position.
+        names = model.schema.names
+        rows = replace(rows, names=names, columns=[rows.columns[at] for at in find_columns(names, rows.names)])
     return rows, n_rows_of(rows)
 
 
-async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
+async def current_catalog(service: Service) -> Catalog:
     registry = service.registry
-    catalog = await service.admission.run(registry.current) if registry.is_stale else registry.catalog
+    return await service.admission.run(registry.current) if registry.is_stale else registry.catalog
+
+
+async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
+    registry, catalog = service.registry, await current_catalog(service)
     version = catalog.resolve(parse_reference(reference))
     return version, registry.loaded(version) or await service.admission.run(registry.load, version)
 

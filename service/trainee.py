@@ -1,5 +1,6 @@
 """The training process: it reads an order per line, and answers with lines of progress and then of the result."""
 
+import logging
 import os
 import queue
 import signal
@@ -41,6 +42,9 @@ def main() -> None:
             _send(answers, error.as_json())
         except MemoryError:
             _send(answers, LimitError("The table does not fit in memory. Train on fewer rows.").as_json())
+        except Exception:  # Python's own report would quote the exception's message, and with it a value.
+            logging.getLogger("treekiln").exception("Training failed unexpectedly.")
+            os._exit(1)
 
 
 def _relay_orders(orders: queue.SimpleQueue[bytes]) -> None:

@@ -36,8 +36,9 @@ class Workers(threading.Thread):
                     processes[number] = self._spawn(number)
         for process in processes.values():
             process.terminate()
-        for process in processes.values():
+        for number, process in processes.items():
             process.wait()
+            self._bulletin.mark_absent(number)  # A job that is just finishing must not wait for its answer.
 
     def _spawn(self, number: int) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-P", "-m", "treekiln.service.worker"]

@@ -1,6 +1,8 @@
 """Refuse a small Parquet or Arrow file that stands for a huge table, before that table is in memory."""
 
 import struct
+from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import pyarrow as pa
@@ -31,7 +33,10 @@ def _parquet_size(content: Any, max_bytes: int) -> int:
     metadata = parquet.read_metadata(pa.BufferReader(content))
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
-    size = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+    widths = [max(4, metadata.schema.column(column).length) for column in range(metadata.num_columns)]
+    size = sum(
+        max(chunk.total_uncompressed_size, width * chunk.num_values) for chunk, width in zip(chunks, cycle(widths))
+    )
     texts = list({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
     if size > max_bytes or not texts:
         return size
@@ -63,10 +68,20 @@ def _body_size(message: Any) -> int:
     return sum(max(length, struct.unpack_from("<q", message.body, start)[0]) for start, length in places if length)
 
 
+def _leaves(array: Any) -> Iterator[Any]:
+    """Lists and structs are of no use to a model, but they are read with the rest."""
+    if isinstance(array, pa.StructArray):
+        yield from (leaf for field in array.flatten() for leaf in _leaves(field))
+    elif isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        yield from _leaves(array.values)
+    else:
+        yield array
+
+
 def _spelt_out(table: Any) -> int:
     """The bytes of text in columns that store each distinct text once."""
     size = 0
-    for chunk in (chunk for column in table.columns for chunk in column.chunks):
+    for chunk in (leaf for column in table.columns for part in column.chunks for leaf in _leaves(part)):
         is_dictionary = pa.types.is_dictionary(chunk.type)
         texts = chunk.dictionary if is_dictionary else chunk
         if texts.type in (pa.string_view(), pa.binary_view()):  # Each view starts with its length.

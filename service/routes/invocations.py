@@ -7,13 +7,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from treekiln.core.cells import spreadsheet_text
 from treekiln.core.errors import DataError, ParameterError, listing
 from treekiln.service import openapi
 from treekiln.service.bodies import is_json, parse_object
 from treekiln.service.columns import rows_of_instances, rows_of_split
 from treekiln.service.messages import CategoryOption
-from treekiln.service.prediction import Call, Scoring, answer
+from treekiln.service.prediction import Call, Scoring, answer, current_catalog
 from treekiln.service.replies import json_reply
 from treekiln.service.routes.v1 import default_predictions, plain_call
 from treekiln.service.state import service_of
@@ -32,12 +31,13 @@ router = APIRouter(tags=["other protocols"])
 )
 async def invoke(request: Request) -> Response:
     """Score with the only model, or the one that `--invocations-model` names."""
-    return await answer(request, partial(_parse, request))
+    names = list(await current_catalog(service_of(request)))
+    return await answer(request, partial(_parse, request, names))
 
 
-def _parse(request: Request, body: bytes) -> Call:
+def _parse(request: Request, names: list[str], body: bytes) -> Call:
     service = service_of(request)
-    dialect, names = service.settings.invocations, list(service.registry.current())
+    dialect = service.settings.invocations
     if service.settings.invocations_model is None and len(names) != 1:
         raise ParameterError(f"The server has {len(names)} models. Name one for this route with --invocations-model.")
     rows: Any = body
@@ -49,7 +49,15 @@ def _parse(request: Request, body: bytes) -> Call:
         cure = "Start the server with --invocations mlflow or --invocations sagemaker."
         raise ParameterError(f"MLflow's CSV has a header row and SageMaker's has none. {cure}")
     call = plain_call(request, service.settings.invocations_model or names[0], rows)
-    return call._replace(reply=partial(_sagemaker_reply, request)) if dialect == "sagemaker" else call
+    reply = partial(_sagemaker_reply, request) if dialect == "sagemaker" else partial(_mlflow_reply, call)
+    return call._replace(reply=reply)
+
+
+def _mlflow_reply(call: Call, scoring: Scoring) -> Response:
+    """A header such as pandas' 0,1,2 must not be scored as a row."""
+    if getattr(scoring.rows, "delimiter", None) and scoring.rows.names is None:
+        raise DataError(f"The first row looks like data. Give the header {listing(scoring.model.schema.names)}.")
+    return call.reply(scoring)
 
 
 def _json_rows(fields: dict[str, Any]) -> Any:
@@ -75,7 +83,5 @@ def _sagemaker_reply(request: Request, scoring: Scoring) -> Response:
     if "json" in request.headers.get("accept", ""):
         return json_reply({"predictions": [{"score": each} for each in predictions]})
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        each if isinstance(each, list) else [spreadsheet_text(each)] for each in predictions
-    )
+    csv.writer(text, lineterminator="\n").writerows(each if isinstance(each, list) else [each] for each in predictions)
     return Response(text.getvalue(), media_type="text/csv")

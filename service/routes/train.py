@@ -9,8 +9,7 @@ from fastapi.responses import StreamingResponse
 from treekiln.core.params import Params
 from treekiln.service import openapi
 from treekiln.service.bodies import check_size, is_json, spool_body
-from treekiln.service.database import explaining_failure
-from treekiln.service.errors import status_of
+from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.jobs import ENDED, Jobs, Status, too_late_to_cancel
 from treekiln.service.messages import JobList, JobReply, TrainingRows, TrainOptions
 from treekiln.service.replies import json_reply, to_json
@@ -34,8 +33,7 @@ router = APIRouter(tags=["train"])
 )
 async def train(request: Request, service: ServiceParameter) -> Response:
     """Train a model on a table (CSV, Parquet or Arrow) or on JSON rows, and store it as the name's next version."""
-    with explaining_failure(service.registry.store.folder):
-        table = service.jobs.new_table()
+    table = await asyncio.to_thread(service.jobs.new_table)
     try:
         await spool_body(request, table)
         with table.open("rb") as file:
@@ -50,7 +48,8 @@ async def train(request: Request, service: ServiceParameter) -> Response:
     if not options.wait:
         return json_reply(status, 202, {"Location": f"/train/{status['id']}"})
     status = await _outcome(service.jobs, status["id"])
-    return json_reply(status, 201 if status["state"] == "succeeded" else status_of(status["code"]))
+    http_status = 201 if status["state"] == "succeeded" else status_of(status["code"])
+    return json_reply(status, http_status, HEADERS.get(http_status))
 
 
 @router.get("/train", response_model=JobList)

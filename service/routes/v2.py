@@ -48,7 +48,9 @@ class _Infer(Message):
 
     id: str | None = None
     parameters: _Parameters | None = None
-    inputs: list[Tensor] = Field(min_length=1, description="one tensor of rows, or a tensor for each column.")
+    inputs: list[Tensor] = Field(
+        min_length=1, fail_fast=True, description="one tensor of rows, or a tensor for each column."
+    )
     outputs: list[_Wanted] | None = Field(None, max_length=len(DEFAULT_OUTPUTS) + len(OTHER_OUTPUTS))
 
 

@@ -47,6 +47,8 @@ class Tensor(BaseModel):
             raise self.refusal(
                 f"has the datatype {quote(self.datatype)}. Use one of {listing([*_NUMBERS, 'BYTES'], 20)}."
             )
+        if self.shape[1:] == [0]:
+            raise self.refusal(f"has the shape {self.shape}, with no columns. Give a value for each.")
         values = self._from_json() if binary is None else self._from_binary(binary)
         if len(values) != math.prod(self.shape) or max(self.shape) > max(len(values), 1 << 20):
             raise self.refusal(

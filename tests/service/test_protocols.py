@@ -146,6 +146,7 @@ def test_mlflow(tmp_path, churn_model, monkeypatch):
         assert dict(client.invoke({name: column.to_numpy() for name, column in FRAME.items()})) == expected
         assert server.http.post("/invocations", json={"dataframe_records": as_json_rows(FRAME)}).json() == expected
         assert server.http.post("/invocations", content=FRAME.to_csv(index=False)).json() == expected
+        assert "looks like data" in server.http.post("/invocations", content="3,50,pro\n").json()["message"]
         refusal = server.http.post("/invocations", json={"columns": [], "data": []})
         assert (refusal.status_code, refusal.json()["error_code"]) == (400, "BAD_PARAMETER")
 
@@ -162,3 +163,32 @@ def test_sagemaker_s_first_row_is_data_even_if_it_is_all_text(tmp_path):
         assert server.http.post("/invocations", content=body).text.splitlines() == labels
         reply = server.http.post("/invocations", content=body, headers={"accept": "application/json"})
         assert reply.json() == {"predictions": [{"score": label} for label in labels]}
+
+
+def test_columns_with_other_row_labels_are_refused(http):
+    columns = {"months": {"0": 1}, "fee": {"1": 2}, "plan": {"0": "pro"}}
+    reply = http.post("/v1/models/churn:predict", json={"instances": [columns]})
+    assert (reply.status_code, reply.json()["field"]) == (400, "fee")
+
+
+@pytest.mark.parametrize("n_rows", [3, 150])
+def test_column_names_are_never_ignored_for_a_model_without_names(http, numeric, n_rows):
+    def ask(names):
+        columns = dict(zip(names, X[:n_rows, ::-1].T.tolist(), strict=True))
+        return http.post("/v1/models/numeric:predict", content=json.dumps({"inputs": columns}))
+
+    assert ask("dcba").status_code == 400
+    assert ask(["F3", "F2", "F1", "F0"]).json() == {"predictions": numeric.predict(X[:n_rows]).tolist()}
+
+
+def test_a_few_bytes_cannot_claim_a_million_empty_rows(http):
+    inputs = [{"name": "x", "shape": [1 << 20, 0], "datatype": "BYTES", "data": []}]
+    assert "with no columns" in http.post("/v2/models/churn/infer", json={"inputs": inputs}).json()["error"]
+
+
+def test_sagemaker_s_labels_are_written_as_they_are(tmp_path):
+    tk.train(X[:, :1], np.where(X[:, 0] > 0, "+", "-a"), n_estimators=20).save(tmp_path / "m.tkm")
+    with Server(
+        tmp_path / "s", tmp_path / "m.tkm", "--protocol-output", "label", "--invocations", "sagemaker"
+    ) as server:
+        assert server.http.post("/invocations", content="2\n-2\n").text == "+\n-a\n"
