@@ -13,6 +13,7 @@ from treekiln.service.settings import MIB, Settings
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 BODIES_IN_MEMORY = 4  # of the largest size
+SMALL_BODY_BYTES = 32_000  # It takes about a millisecond to parse, and is never turned away.
 
 
 class Admission:
@@ -31,7 +32,7 @@ class Admission:
 
         def reserve(size: int) -> None:
             nonlocal held
-            if size > self._free_bytes:
+            if size > self._free_bytes and held + size > SMALL_BODY_BYTES:
                 raise OverloadedError
             self._free_bytes -= size
             held += size

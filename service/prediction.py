@@ -14,6 +14,7 @@ from treekiln.core.aliases import Array, CategoryNumbers, Output
 from treekiln.core.errors import LimitError, TreekilnError
 from treekiln.core.schema import find_columns
 from treekiln.model import Model
+from treekiln.service.admission import SMALL_BODY_BYTES
 from treekiln.service.bodies import read_body
 from treekiln.service.catalog import Catalog, Version
 from treekiln.service.errors import status_of
@@ -21,11 +22,10 @@ from treekiln.service.references import parse_reference
 from treekiln.service.settings import MIB
 from treekiln.service.state import Service, service_of
 
-# Each stands for about a millisecond in which no other request is served.
-MAX_INLINE_BYTES = 32_000
-MAX_INLINE_SECONDS = 1e-3
+MAX_INLINE_SECONDS = 1e-3  # in which no other request is served
 MAX_VALUES = 1 << 25  # that one request may have read, and that its reply may hold
 MAX_EXPLAINED_VALUES = 1 << 20
+MAX_EXPLAINED_LEAVES = 1 << 32  # rows times leaf values: about half a minute
 
 log = logging.getLogger("treekiln")
 
@@ -61,6 +61,7 @@ class Scoring:
 
     def explain(self) -> Array:
         self._check_size((len(self.model.schema.columns) + 1) * self.model.forest.n_outputs, MAX_EXPLAINED_VALUES)
+        self._check_size(self.model.forest.leaf_value.size, MAX_EXPLAINED_LEAVES)
         return self.model.explain(self.rows, self._n_threads, self.categories)
 
     def _check_size(self, values_per_row: int, max_values: int) -> None:
@@ -103,7 +104,7 @@ async def answer(request: Request, parse: Callable[[bytes], Call]) -> Response:
     try:
         with service.admission.holding() as reserve:
             body = await read_body(request, reserve)
-            is_small = len(body) <= MAX_INLINE_BYTES
+            is_small = len(body) <= SMALL_BODY_BYTES
             call = parse(body) if is_small else await service.admission.run(parse, body)
             version, model = await find_model(service, call.reference)
             tally = service.metrics.tally_of(version, model.schema.names)

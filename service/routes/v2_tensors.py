@@ -1,5 +1,6 @@
 """The Open Inference Protocol's tensors, in JSON and in the binary extension."""
 
+import contextlib
 import math
 import struct
 from typing import Any
@@ -64,14 +65,13 @@ class Tensor(BaseModel):
             if {len(row) for row in data} != {math.prod(self.shape[1:])}:
                 raise self.refusal(f"has a row that does not fit the shape {self.shape}. Give rows of one length.")
             data = [value for row in data for value in row]
-        if self.datatype != "BYTES" and set(map(type, data)) <= {int, float, bool, type(None)}:
-            dtype = _NUMBERS[self.datatype]
-            if dtype.kind == "f" or self.shape[1:] > [1]:  # Otherwise a long id or a boolean must stay what it is.
-                try:
-                    with np.errstate(over="ignore"):
-                        return np.array(data, dtype if dtype.kind == "f" else np.float64)
-                except OverflowError:
-                    pass
+        kinds = set(map(type, data))
+        # Integers stay integers, since a float would round a long id.
+        with contextlib.suppress(OverflowError), np.errstate(over="ignore"):
+            if self.datatype.startswith("FP") and kinds <= {int, float, bool, type(None)}:
+                return np.array(data, _NUMBERS[self.datatype])
+            if self.datatype != "BYTES" and kinds in ({int}, {bool}):
+                return np.array(data, np.int64 if kinds == {int} else bool)
         return np.fromiter(data, object, len(data))
 
     def _from_binary(self, binary: memoryview) -> Array:

@@ -192,3 +192,11 @@ def test_sagemaker_s_labels_are_written_as_they_are(tmp_path):
         tmp_path / "s", tmp_path / "m.tkm", "--protocol-output", "label", "--invocations", "sagemaker"
     ) as server:
         assert server.http.post("/invocations", content="2\n-2\n").text == "+\n-a\n"
+
+
+def test_a_long_id_in_a_json_matrix_keeps_its_digits(http):
+    X = np.array([[2**60, 0], [2**60 + 1, 0]] * 50)
+    http.post("/models/ids", content=tk.train(X, [0, 1] * 50, categorical=[0], n_estimators=5).to_bytes())
+    inputs = [{"name": "x", "shape": [2, 2], "datatype": "INT64", "data": X[:2].tolist()}]
+    reply = http.post("/v2/models/ids/infer", json={"inputs": inputs, "outputs": [{"name": "label"}]})
+    assert reply.json()["outputs"][0]["data"] == [0, 1]
