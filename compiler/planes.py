@@ -15,8 +15,8 @@ from treekiln.compiler.cuts import NUMERIC, Cuts
 from treekiln.core.aliases import Array
 from treekiln.core.forest import ROUNDINGS, offsets_of
 from treekiln.core.jit import helper, inlined
-from treekiln.core.ladder import rank
-from treekiln.core.simd import Pointer, at, load, store, view
+from treekiln.core.ladder import FAN, find_group, rank, rank_within
+from treekiln.core.simd import Pointer, at, load, prefetch, store, view
 
 TILE_ROWS = 64  # Their part of the matrix stays in the cache while each of its columns is read.
 EXACT, TRUNCATE, FLOAT32 = map(ROUNDINGS.index, ("exact", "truncate", "float32"))
@@ -76,9 +76,7 @@ def quantise(
             ladder, cuts_at, feature = at(planes.ladders, source.ladder), source.cuts_at, np.uint64(source.feature)
             out = at(codes, source.plane * plane_step + tile * row_step)
             if source.table == NUMERIC:
-                for row in range(count):
-                    value = np.float64(rows[np.uint64(first + tile + row), feature])
-                    ranks[row] = rank(ladder, cuts_at, value) - (value != value)
+                _rank_numbers(ladder, cuts_at, rows, first + tile, count, feature, ranks)
                 for plane in range(source.n_planes):
                     _fill_numeric(
                         planes.recipes[source.plane + plane], top, ranks, count, at(out, plane * plane_step), row_step
@@ -96,6 +94,25 @@ def quantise(
                     _copy_answers(answers, ranks, count, source.n_planes, out, row_step, planes.answers.itemsize)
                 else:
                     _spread_answers(answers, ranks, count, source.n_planes, out, plane_step, at(scratch.gathered, 0))
+
+
+@inlined
+def _rank_numbers(
+    ladder: Pointer, cuts_at: int, rows: Array, first: int, n_rows: int, feature: Any, ranks: Pointer
+) -> None:
+    """A missing value gets -1."""
+    if cuts_at <= FAN:
+        for row in range(n_rows):
+            value = np.float64(rows[np.uint64(first + row), feature])
+            ranks[row] = rank(ladder, cuts_at, value) - (value != value)
+        return
+    for row in range(n_rows):  # A long ladder's cuts are not in the cache, so all rows ask for theirs first.
+        ranks[row] = group = find_group(ladder, cuts_at, np.float64(rows[np.uint64(first + row), feature]))
+        prefetch(ladder, group)
+        prefetch(ladder, group + FAN - 1)
+    for row in range(n_rows):
+        value = np.float64(rows[np.uint64(first + row), feature])
+        ranks[row] = rank_within(ladder, cuts_at, ranks[row], value) - (value != value)
 
 
 @inlined

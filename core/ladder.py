@@ -42,8 +42,19 @@ def _padded(values: Array, size: int) -> Array:
 @inlined
 def rank(ladder: Pointer, cuts_at: int, value: float) -> int:
     """The number of cuts below `value`; 0 for NaN."""
+    return rank_within(ladder, cuts_at, find_group(ladder, cuts_at, value), value)
+
+
+@inlined
+def find_group(ladder: Pointer, cuts_at: int, value: float) -> int:
+    """Where in the ladder the sixteen cuts around `value` start."""
     group = 0
     while group < cuts_at:
         group = (group + count_below(ladder, group, FAN, value) + 1) * FAN
+    return group
+
+
+@inlined
+def rank_within(ladder: Pointer, cuts_at: int, group: int, value: float) -> int:
     below: int = count_below(ladder, group, FAN, value)
     return group - cuts_at + below

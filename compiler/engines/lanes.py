@@ -71,10 +71,9 @@ class LanesEngine(Engine):
         return None
 
     def cost_ns(self, n_rows: Array) -> Array:
-        per_block = 0.7 * (self.forest.split_counts[~self.is_indexed].sum() + self.index.n_forest_tests)
-        return np.asarray(
-            -(-n_rows // BLOCK) * (per_block + 8 * self.forest.n_trees) + n_rows * 0.06 * self.forest.n_trees
-        )
+        forest = self.forest
+        per_block = 1.5 * forest.split_counts[~self.is_indexed].sum() + self.index.n_forest_tests + 12 * forest.n_trees
+        return np.asarray(-(-n_rows // BLOCK) * per_block + n_rows * 0.15 * forest.leaf_value.shape[1] * forest.n_trees)
 
     def pack(self) -> Packed:
         forest, is_indexed = self.forest, self.is_indexed

@@ -15,7 +15,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.errors import LimitError
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import implements, inlined
-from treekiln.core.simd import Pointer, at
+from treekiln.core.simd import Pointer, at, prefetch
 
 # An entry's fields, lowest first: shift 6 bits, plane 18, distance to the left child 24, limit 16. A row goes right
 # if its code, shifted, exceeds the whole entry: a numeric code lands on the limit, a category's bit on the top bit.
@@ -27,6 +27,8 @@ LEAF = 0xFFFF << LIMIT_AT | LIMIT_AT
 PLACE_AT, CODES_AT = 32, 44
 MAX_WALKERS = 1 << CODES_AT - PLACE_AT
 STEPS_PER_TURN = 3  # More would waste steps at leaves, and fewer would spend more on keeping the list.
+CACHE_BYTES, ENTRIES_PER_LINE = 1 << 21, 8
+MANY_ROWS = 256  # They visit most of even a large tree.
 CODES_PER_BLOCK = 1 << 18
 MAX_BLOCK_SCORES = 1 << 16
 
@@ -35,6 +37,8 @@ class NodeTables(NamedTuple):
     roots: Array
     entries: Array
     n_planes: int
+    block: int
+    is_large: int
 
 
 class NodesEngine(Engine):
@@ -44,7 +48,7 @@ class NodesEngine(Engine):
         return None
 
     def cost_ns(self, n_rows: Array) -> Array:
-        return n_rows * 0.8 * float(np.log2(self.forest.split_counts + 2).sum())
+        return n_rows * 2.0 * float(np.log2(self.forest.split_counts + 2).sum())
 
     def pack(self) -> Packed:
         forest, (planes, tests) = self.forest, lay_planes(self.cuts, np.uint16)
@@ -64,7 +68,10 @@ class NodesEngine(Engine):
         limit = np.where(forest.is_category, 0x7FFF, tests.limit)
         entries[position] = shift | tests.plane << PLANE_AT | left_child - position << CHILD_AT | limit << LIMIT_AT
         block = max(1, min(MAX_WALKERS, CODES_PER_BLOCK // n_planes, MAX_BLOCK_SCORES // forest.n_outputs))
-        tables, first_position = NodeTables(roots, entries, n_planes), np.zeros(forest.n_trees, np.int64)
+        tables, first_position = (
+            NodeTables(roots, entries, n_planes, block, int(entries.nbytes > CACHE_BYTES)),
+            np.zeros(forest.n_trees, np.int64),
+        )
         return Packed(planes, tables, leaf_at, first_position, np.uint32, block, MAX_WALKERS, MAX_WALKERS)
 
 
@@ -80,34 +87,69 @@ def _read_block(
     work: Pointer,
 ) -> int:
     quantise(planes, rows, first, n_rows, ranks, codes, 1, tables.n_planes)
-    return n_rows
+    return _stride(tables, n_rows)
+
+
+@inlined
+def _stride(tables: NodeTables, n_rows: int) -> int:
+    """With many rows, a wider stride has large trees taken one at a time, so that each stays in the cache."""
+    return tables.block if tables.is_large and n_rows >= MANY_ROWS else n_rows
 
 
 @implements(find_leaves, NodeTables)
 def _find_leaves(
     tables: NodeTables, first_tree: int, n_trees: int, n_rows: int, codes: Pointer, walkers: Pointer, found: Pointer
 ) -> None:
-    entries, roots = at(tables.entries, 0), at(tables.roots, first_tree)
+    roots, stride = at(tables.roots, first_tree), _stride(tables, n_rows)
     if n_rows == 1:
         for tree in range(n_trees):
             walkers[tree] = tree << PLACE_AT | roots[tree]
     else:
         for tree in range(n_trees):
-            first, apart = tree * n_rows << PLACE_AT | roots[tree], tables.n_planes << CODES_AT | 1 << PLACE_AT
+            first, apart = tree * stride << PLACE_AT | roots[tree], tables.n_planes << CODES_AT | 1 << PLACE_AT
             for row in range(n_rows):
                 walkers[tree * n_rows + row] = first + row * apart
-    n_walking = n_trees * n_rows
+    entries, n_walking, upcoming = at(tables.entries, 0), n_trees * n_rows, roots[n_trees]
+    # Constant flags, so that each call becomes a loop of its own without the tests.
+    if not tables.is_large:
+        _walk(entries, codes, walkers, n_walking, found, False, 0, 0)
+    elif n_rows < MANY_ROWS:
+        _walk(entries, codes, walkers, n_walking, found, True, 0, 0)
+    else:
+        _walk(entries, codes, walkers, n_walking, found, False, upcoming, 2 * upcoming - roots[0])
+
+
+@inlined
+def _walk(
+    entries: Pointer,
+    codes: Pointer,
+    walkers: Pointer,
+    n_walking: int,
+    found: Pointer,
+    is_cold: bool,
+    ahead: int,
+    end: int,
+) -> None:
+    """In cold trees a walker takes one step, and its next entry loads while the others take theirs.
+
+    Meanwhile the entries from `ahead` to `end`, about those of the next trees, are brought into the cache.
+    """
     while n_walking:
         n_left = 0
         for index in range(n_walking):
+            if end:
+                prefetch(entries, ahead)
+                ahead = min(ahead + ENTRIES_PER_LINE, end)
             walker = walkers[index]
             row_codes, start = at(codes, walker >> np.uint64(CODES_AT)), np.uint64(np.uint32(walker))
             position = start
-            for _ in range(STEPS_PER_TURN):
+            for _ in range(1 if is_cold else STEPS_PER_TURN):
                 position = _step(entries, position, row_codes)
             found[walker >> np.uint64(PLACE_AT) & np.uint64(MAX_WALKERS - 1)] = position
             walkers[n_left] = walker - start + position
-            n_left += entries[position] != np.uint64(LEAF)
+            if is_cold:
+                prefetch(entries, position)
+            n_left += position != start if is_cold else entries[position] != np.uint64(LEAF)
         n_walking = n_left
 
 

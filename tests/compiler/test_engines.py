@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from treekiln.compiler import reference
 from treekiln.compiler.compiled import CompiledForest
+from treekiln.compiler.engines import nodes
 from treekiln.core.byte_tables import has_byte_permutes
 from treekiln.core.errors import ParameterError
 from treekiln.core.forest import LINKS, ROUNDINGS, Forest
@@ -118,6 +119,13 @@ def test_forest_shapes(engine, shape):
 @pytest.mark.parametrize(("shape", "n_rows"), [({"max_leaves": 3000}, 300), ({"n_trees": 2500, "max_leaves": 4}, 1)])
 def test_nodes_takes_large_trees_and_long_forests(shape, n_rows):
     forest = random_forest(3, **shape)
+    assert_same_as_reference(forest, edge_rows(forest, n_rows), "nodes")
+
+
+@pytest.mark.parametrize("n_rows", [1, 100, 300, 5000])
+def test_nodes_walks_forests_beyond_the_cache_alike(monkeypatch, n_rows):
+    forest = random_forest(3, max_leaves=300, n_outputs=40)
+    monkeypatch.setattr(nodes, "CACHE_BYTES", 0)
     assert_same_as_reference(forest, edge_rows(forest, n_rows), "nodes")
 
 
