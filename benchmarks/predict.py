@@ -58,7 +58,9 @@ def run_model(name, threads, options):
     path = ROOT / "build" / "models" / name
     models.prepare(name, path)
     with ExitStack() as stack:
-        workers = {each: Worker(each, path, threads, stack) for each in CONTENDERS}
+        workers = {
+            each: Worker(each, path, threads, stack) for each in CONTENDERS if f"{name}:{each}" not in options.skip
+        }
         workers = {each: worker for each, worker in workers.items() if worker.takes_part}
         for form in options.forms if threads == options.threads[0] else options.forms[:1]:
             racing = workers
@@ -77,6 +79,7 @@ if __name__ == "__main__":
     parser.add_argument("--forms", nargs="+", default=FORMS, choices=FORMS)
     parser.add_argument("--batches", nargs="+", type=int, default=BATCHES)
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count()}))
+    parser.add_argument("--skip", nargs="+", default=[], metavar="MODEL:PEER")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cells", type=Path, default=ROOT / "build" / "predict.json", help="gets every time")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw")

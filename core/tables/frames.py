@@ -1,5 +1,7 @@
 """Take a pandas or Polars frame of plain numbers as a matrix, which spares reading it a column at a time."""
 
+import itertools
+import struct
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.schema import Schema
 
-FEW_POLARS_VALUES = 200  # Up to here, Python tuples are quicker to get than an array.
+FEW_POLARS_VALUES = 1000  # Up to here, tuples are quicker to get than the types and an array.
 
 
 def pandas_names(frame: Any) -> list[str] | None:
@@ -46,19 +48,26 @@ class NumericFrames:
         return matrix if order is None else matrix[:, order]
 
     def _from_polars(self, frame: Any) -> Array | None:
-        columns, (last_columns, order) = (frame.columns, frame.dtypes), self._polars
-        if columns != last_columns:
-            if not columns[1] or not all(kind.is_float() or kind.is_integer() for kind in columns[1]):
+        names, matrix = frame.columns, _from_tuples(frame) if frame.height * frame.width <= FEW_POLARS_VALUES else None
+        if matrix is None:
+            if not names or not all(kind.is_float() or kind.is_integer() for kind in set(frame.dtypes)):
                 return None
-            order = self._order(columns[0], len(columns[0]))
-            self._polars = columns, order
-        matrix: Array = (
-            np.array(frame.rows(), np.float64)
-            if 0 < len(frame) * len(columns[0]) <= FEW_POLARS_VALUES
-            else frame.to_numpy()
-        )
+            matrix = frame.to_numpy()
+        last_names, order = self._polars
+        if names != last_names:
+            order = self._order(names, len(names))
+            self._polars = names, order
         return matrix if order is None else matrix[:, order]
 
     def _order(self, names: list[str] | None, width: int) -> Array | None:
         positions = list(self._schema.locate(names, width))
         return None if positions == list(range(width)) else np.array(positions)
+
+
+def _from_tuples(frame: Any) -> Array | None:
+    """None unless every cell is a number: unlike NumPy, `struct` converts neither text nor dates."""
+    try:
+        packed = struct.pack(f"{frame.height * frame.width}d", *itertools.chain.from_iterable(frame.rows()))
+    except struct.error:
+        return None
+    return np.frombuffer(packed).reshape(frame.shape)
