@@ -45,6 +45,8 @@ def exercise():
 def signatures():
     modules = [module for name, module in sys.modules.items() if name.startswith("treekiln.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
+    if missed := sorted(kernel.__name__ for kernel in kernels if not kernel.signatures):
+        sys.exit(f"These kernels would be missing from the image: {', '.join(missed)}. Call them in `exercise`.")
     return [(kernel.py_func.__module__, kernel.__name__, each) for kernel in kernels for each in kernel.signatures]
 
 

@@ -1,4 +1,4 @@
-# The instruction sets that the image's kernels are compiled for. Sourced by the Dockerfile and the entry point.
+# The instruction sets that the image's kernels are compiled for. Sourced by bake.sh and the entry point.
 
 all_tiers() {
     if [ "$(uname -m)" = x86_64 ]; then echo generic x86-64-v3 x86-64-v4 vbmi; else echo generic; fi
