@@ -2,10 +2,9 @@ FROM debian:12-slim AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/treekiln/bin:$PATH
 COPY . /source
-RUN python3 -m venv /opt/treekiln \
-    && pip install --no-cache-dir --constraint /source/constraints.txt /source \
-    && cp -R /source/deploy /opt/treekiln/ \
-    && /opt/treekiln/deploy/bake.sh
+RUN python3 -m venv /opt/treekiln && pip install --no-cache-dir --constraint /source/constraints.txt /source
+COPY deploy /opt/treekiln/deploy
+RUN /opt/treekiln/deploy/bake.sh
 
 FROM debian:12-slim
 RUN apt-get update && apt-get install --yes --no-install-recommends python3 && rm -rf /var/lib/apt/lists/* \
@@ -16,6 +15,6 @@ ENV PATH=/opt/treekiln/bin:$PATH TMPDIR=/dev/shm TREEKILN_HOST=0.0.0.0 TREEKILN_
 USER 10001
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK CMD ["python", "/opt/treekiln/deploy/health.py"]
+HEALTHCHECK --start-period=60s CMD ["python", "/opt/treekiln/deploy/health.py"]
 ENTRYPOINT ["/opt/treekiln/deploy/entrypoint.sh"]
 CMD ["serve"]
