@@ -12,11 +12,18 @@ from typing import TYPE_CHECKING, Any
 from treekiln.core.errors import TreekilnError
 
 if TYPE_CHECKING:
+    from treekiln.estimators import Classifier, Ranker, Regressor  # noqa: F401 (`import *` must not need scikit-learn)
+    from treekiln.evaluation import cross_validate, evaluate
     from treekiln.model import Model, load
     from treekiln.training import train
 
-__all__ = ["Model", "TreekilnError", "load", "train"]
-_MODULES = {"Model": "model", "load": "model", "train": "training"}
+__all__ = ["Model", "TreekilnError", "cross_validate", "evaluate", "load", "train"]
+_MODULES = {
+    **dict.fromkeys(["Model", "load"], "model"),
+    **dict.fromkeys(["cross_validate", "evaluate"], "evaluation"),
+    **dict.fromkeys(["Classifier", "Ranker", "Regressor"], "estimators"),
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,10 @@
 """A trained model: a schema that reads rows, and a compiled forest that scores them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any, get_args
+from itertools import starmap
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
 from treekiln.core.gaps import GapCounter
 from treekiln.core.jit import NATIVE_FLOATS
+from treekiln.core.links import linked
 from treekiln.core.model_file import MAGIC, decode_model, encode_model
+from treekiln.core.offsets import Offset
+from treekiln.core.params import CLASSIFYING, LOSS_PARAMETERS, Objective
 from treekiln.core.schema import Schema
 from treekiln.core.tables.frames import NumericFrames
 from treekiln.core.tables.rows import encode_rows
@@ -34,9 +38,11 @@ class Model:
         n_classes = 2 if forest.n_outputs == 1 else forest.n_outputs
         if forest.n_features != schema.n_features or (schema.classes is not None and len(schema.classes) != n_classes):
             raise ModelError("The model is inconsistent: its trees do not match its columns or classes. Save it again.")
+        if schema.offset and (forest.link not in ("identity", "sigmoid", "exp") or forest.n_outputs > 1):
+            raise ModelError("The model is inconsistent: its output cannot take an offset. Save it again.")
         self.forest, self.schema, self.training = forest, schema, training
         self._compiled = CompiledForest(forest)
-        takes_matrix = not schema.derived and all(column.takes_matrix() for column in schema.columns)
+        takes_matrix = not (schema.derived or schema.offset) and all(column.takes_matrix() for column in schema.columns)
         self._row_shape = (len(schema.columns),) if takes_matrix else None
         self._frames = NumericFrames(schema) if takes_matrix and schema.all_numbers else None
         self._part_rows = max(1, PART_VALUES // max(schema.n_features, forest.n_outputs))
@@ -64,6 +70,8 @@ class Model:
         engine: str | None = None,
         categories: CategoryNumbers | None = None,
         on_features: Callable[[Array], object] | None = None,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Array:
         """Score a NumPy array, a pandas, Polars or Arrow table, a SciPy sparse matrix, a list of rows or a file.
 
@@ -75,39 +83,72 @@ class Model:
 
         `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says
         whether numbers in a column of text categories are "values" or "codes". `on_features` is shown each matrix
-        of encoded rows.
+        of encoded rows. A model trained with an `offset` or an `exposure` reads it from its column, or from here.
         """
+        if offset is not None or exposure is not None:
+            X = self._with_offset(X, offset, exposure)
         is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
         if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.
             if on_features is not None:
                 on_features(X)
             return self._compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
+        matrix = self._frames.matrix_of(X, self._part_rows) if self._frames and output in _SCORES else None
+        if matrix is None:
+            batches = self._features(X, categories, self.n_trees if output == "leaf" else 1)
+            return self.score_batches(batches, output, threads, engine, on_features)
+        if on_features is not None:
+            on_features(matrix)
+        return self._compiled.predict(matrix, output, threads, engine)
 
-        def score(features: Array) -> Array:
+    def score_batches(
+        self,
+        batches: Iterable[Array],
+        output: Output,
+        threads: int | None,
+        engine: str | None = None,
+        on_features: Callable[[Array], object] | None = None,
+    ) -> Array:
+        """Like `predict`, for matrices that the schema has encoded."""
+
+        def score(features: Array, offsets: Array | None) -> Array:
             if on_features is not None:
                 on_features(features)
-            scores = self._compiled.predict(features, "value" if output == "label" else output, threads, engine)
-            return (
-                self.labels_of(scores) if output == "label" else scores.astype(np.int32) if output == "leaf" else scores
-            )
+            if output == "leaf":
+                return self._compiled.predict(features, output, threads, engine).astype(np.int32)
+            is_raw = output == "raw" or offsets is not None
+            scores = self._compiled.predict(features, "raw" if is_raw else "value", threads, engine)
+            if offsets is not None:
+                scores = scores + offsets if output == "raw" else linked(self.forest.link, (scores + offsets)[None])
+            return self.labels_of(scores) if output == "label" else scores
 
-        matrix = self._frames.matrix_of(X, self._part_rows) if self._frames and output in _SCORES else None
-        if matrix is not None:
-            return score(matrix)
-        return _joined(map(score, self._features(X, categories, self.n_trees if output == "leaf" else 1)))
+        return _joined(starmap(score, self._with_offsets(batches)))
 
-    def explain(self, X: Any, threads: int | None = None, categories: CategoryNumbers | None = None) -> Array:
+    def explain(
+        self,
+        X: Any,
+        threads: int | None = None,
+        categories: CategoryNumbers | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Array:
         """Exact TreeSHAP values: (n, columns + 1) with the bias last, or (n, outputs, columns + 1).
 
         Along the last axis they add up to `predict(X, output="raw")`.
         """
         self._check_options("raw", categories)
+        if offset is not None or exposure is not None:
+            X = self._with_offset(X, offset, exposure)
         players, n_threads = self._players, thread_count(threads)
+
+        def explain(features: Array, offsets: Array | None) -> Array:
+            values = players.by_column(self._compiled.explain(features, players.of_feature, n_threads))
+            if self.schema.offset:
+                values[:, 0, self.schema.offset.column] += offsets
+            return values
+
         batches = self._features(X, categories, self.forest.n_outputs * (self.schema.n_features + 1))
-        values = _joined(
-            players.by_column(self._compiled.explain(each, players.of_feature, n_threads)) for each in batches
-        )
+        values = _joined(starmap(explain, self._with_offsets(batches)))
         return values[:, 0] if values.shape[1] == 1 else values
 
     def labels_of(self, values: Array) -> Array:
@@ -141,6 +182,7 @@ class Model:
             "task": self.task,
             "source": self.training.get("source", "treekiln"),
             "target": schema.target,
+            "offset": schema.offset and {"column": schema.names[schema.offset.column], "role": schema.offset.role},
             "classes": self.classes,
             "features": features,
             "n_trees": forest.n_trees,
@@ -152,14 +194,32 @@ class Model:
     @property
     def task(self) -> str:
         if self.schema.classes is None:
-            return "regression"
+            return "ranking" if self.objective == "lambdarank" else "regression"
         return "binary" if self.forest.n_outputs == 1 else "multiclass"
+
+    @property
+    def objective(self) -> str:
+        """The loss that it was trained for or, for an imported model, the usual one for its kind of output."""
+        if self.schema.classes is not None:
+            return self.task
+        recorded = (self.training.get("params") or {}).get("objective")
+        if recorded in (*get_args(Objective)[1:], "custom") and recorded not in CLASSIFYING:
+            return str(recorded)
+        return "poisson" if self.forest.link == "exp" else "regression"
+
+    @property
+    def loss_parameters(self) -> dict[str, float]:
+        recorded = self.training.get("params") or {}
+        return {name: recorded[name] for name in LOSS_PARAMETERS if isinstance(recorded.get(name), float)}
 
     def warm(self) -> None:
         """Do the one-time work of the first prediction now."""
         self._compiled.warm()
         counts = np.zeros((2, len(self.schema.columns)), np.int64)
-        self.predict([[None] * len(self.schema.columns)], on_features=partial(self.gap_counter.add, counts))
+        row: list[float | None] = [None] * len(self.schema.columns)
+        if self.schema.offset:
+            row[self.schema.offset.column] = 1.0
+        self.predict([row], on_features=partial(self.gap_counter.add, counts))
 
     def estimate_seconds(self, n_rows: int) -> float:
         """Roughly how long one thread takes to score so many encoded rows."""
@@ -188,6 +248,27 @@ class Model:
             with rows_counted_from(first_row):
                 batches = FeatureBatches(self.schema, part, categories)
             yield from batches
+
+    def _with_offsets(self, batches: Iterable[Array]) -> Iterator[tuple[Array, Array | None]]:
+        first_row, scores = 0, None
+        for features in batches:
+            if offset := self.schema.offset:
+                scores = offset.scores(features[:, offset.column], self.schema.names[offset.column], first_row)
+            yield features, scores
+            first_row += len(features)
+
+    def _with_offset(self, X: Any, offset: Any, exposure: Any) -> Any:
+        from treekiln.core.tables.encoding import numbers_of
+        from treekiln.core.tables.sources import n_rows_of, open_source, with_column
+        from treekiln.core.tables.targets import vector_cells
+
+        own, given = self.schema.offset, {"offset": offset, "exposure": exposure}
+        for role, values in given.items():
+            if values is not None and (own is None or own.role != role):
+                raise ParameterError(f"This model was trained without an {role}. Leave it out.", role)
+        own, source = cast(Offset, own), open_source(X, self.schema.names)
+        values = numbers_of(vector_cells(own.role, given[own.role], n_rows_of(source)))
+        return with_column(source, self.schema.names[own.column], values, own.column)
 
     def _check_options(self, output: Any, categories: Any) -> None:
         if output not in OUTPUTS:
@@ -231,8 +312,8 @@ def load(source: Any, rounds: Rounds | None = None) -> Model:
         source = read_file(source)
     elif isinstance(source, bytearray | memoryview):
         source = bytes(source)
-    if isinstance(source, Model):
-        return source
+    if isinstance(own := getattr(source, "model_", source), Model):  # Our estimators keep theirs there.
+        return own
     if isinstance(source, bytes) and source.startswith(MAGIC):
         return Model(*decode_model(source))
     from treekiln.compiler.importers.formats import import_file, import_object  # Serving stored models does without.

@@ -1,26 +1,23 @@
 """From a user's table to a trained model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.derived import DATE_PARTS, DateFeature
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
-from treekiln.core.params import parse_params
-from treekiln.core.progress import Progress
-from treekiln.core.schema import Column, Schema, find_columns
+from treekiln.core.params import Params, check_objective, parse_params
+from treekiln.core.progress import Callback
+from treekiln.core.schema import Schema
 from treekiln.core.tables.encoding import FeatureBatches
-from treekiln.core.tables.inference import infer_column
-from treekiln.core.tables.sources import Source, as_table, n_rows_of, open_source
-from treekiln.core.tables.table import Cells, Table
-from treekiln.core.tables.targets import read_flags, read_more_targets, read_target, read_weights, vector_cells
-from treekiln.model import Model
-from treekiln.trainer.boosting import TrainingSet, fit
-
-MAX_ROWS = 1 << 30
+from treekiln.core.tables.targets import Target, class_factors, read_flags, read_more_targets, read_target, read_times
+from treekiln.model import Model, load
+from treekiln.trainer.fitting import fit
+from treekiln.trainer.objectives import LOSSES
+from treekiln.trainer.training_set import TrainingSet
+from treekiln.training_data import OFFSET_ROLES, Data, open_data, open_validation, target_of
+from treekiln.training_inputs import describe_inputs, infer_schema
 
 
 def train(
@@ -32,7 +29,11 @@ def train(
     categorical: Sequence[str | int] | str | None = None,
     *,
     target: str | None = None,
-    on_progress: Callable[[Progress], object] | None = None,
+    offset: Any = None,
+    exposure: Any = None,
+    time: Any = None,
+    init_model: Any = None,
+    callback: Callback | None = None,
     **params: Any,
 ) -> Model:
     """Train a model on an array, a table, a list of rows or a file. docs/training.md lists the parameters.
@@ -40,144 +41,175 @@ def train(
         model = train(X, y, valid=(X_valid, y_valid), learning_rate=0.05)
         model = train("churn.csv", target="Churn", categorical=["zip"])
 
-    Give the labels as `y`, or name their column with `target`. `weight` is a value per row or a column's name.
-    `valid` is `(X, y)`, `(X, y, weight)`, a table with the same columns, or the name of a column that flags the
-    validation rows. Text columns are categories; `categorical` names (or numbers) further ones.
+    Give the labels as `y`, or name their column with `target`. `weight`, `group`, `offset`, `exposure` and `time`
+    are each a value per row or a column's name. `valid` is `(X, y)`, `(X, y, weight)`, a table with the same columns,
+    or the name of a column that flags the validation rows. Text columns are categories; `categorical` names (or
+    numbers) further ones. `init_model` is a model to add trees to. `callback` is told of each round, and ends
+    training by returning True.
     """
-    settings = parse_params(params)
-    if group is not None:
-        raise ParameterError("`group` is for ranking, and no objective here ranks. Leave it out.", "group")
-    if isinstance(y, str) and target is None:
-        target, y = y, None
-    if (y is None) == (target is None) or not isinstance(target, str | None):
-        raise ParameterError("Give the labels either as `y` or as `target`, the name of their column.", "target")
-
-    data = _open(X, {"target": y if target is None else target, "weight": weight}, valid)
-    n_rows = n_rows_of(data.features)
-    schema = _infer_schema(data.features, categorical)
-    labels = read_target(data.roles["target"], settings.objective, settings.positive_class)
-    parts, targets, weights = [FeatureBatches(schema, data.features)], [labels.values], [data.weights()]
-    is_valid = read_flags(data.roles["valid"]) if "valid" in data.roles else np.zeros(n_rows, bool)
-    if valid is not None and "valid" not in data.roles:
-        extra = _open_validation(valid, target, weight)
-        parts.append(FeatureBatches(schema, extra.features))
-        targets.append(read_more_targets(extra.roles["target"], labels))
-        weights.append(extra.weights())
-        is_valid = np.concatenate([is_valid, np.ones(parts[1].n_rows, bool)])
-
-    rows = TrainingSet(
-        batches=_Joined(parts),
-        is_category=[column.kind == "category" for column in schema.columns] + [False] * len(schema.derived),
-        objective=labels.objective,
-        n_outputs=len(labels.classes or ()) if labels.objective == "multiclass" else 1,
-        target=np.concatenate(targets),
-        weights=np.concatenate(weights),
-        is_valid=is_valid,
-    )
-    _check_rows(rows, wants_valid=valid is not None)
-    try:
-        forest, report = fit(rows, settings, on_progress or (lambda _: None))
-    except MemoryError:
-        raise LimitError("Training needs more memory than there is. Use fewer rows, bins or leaves.") from None
-    outputs = {"classes": labels.classes, "target": target and data.roles["target"].name}
-    return Model(forest, schema.model_copy(update=outputs), report)
+    job = Job(X, y, weight, group, valid, categorical, target, offset, exposure, time, init_model, **params)
+    if (job.params.split or job.params.valid_share) and (valid is not None or job.params.early_stopping == 0):
+        problem = "split and valid_share hold rows out for early stopping, which `valid` and early_stopping=0 rule out."
+        raise ParameterError(f"{problem} Remove one or the other.", "split" if job.params.split else "valid_share")
+    return job.fit(job.rows, job.params, callback)
 
 
-class _Data(NamedTuple):
-    features: Source
-    roles: dict[str, Cells]  # "target" and, where given, "weight" and "valid"
+class Job:
+    """A table that has been read and checked. It takes `train`'s arguments."""
 
-    def weights(self) -> Array:
-        return read_weights(self.roles["weight"]) if "weight" in self.roles else np.ones(n_rows_of(self.features))
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        weight: Any = None,
+        group: Any = None,
+        valid: Any = None,
+        categorical: Any = None,
+        target: str | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        time: Any = None,
+        init_model: Any = None,
+        **given: Any,
+    ) -> None:
+        custom = given.pop("objective") if callable(given.get("objective")) else None
+        self.params = params = parse_params(given)
+        self._earlier = None if init_model is None else load(init_model)
+        roles = {"target": target_of(y, target), "weight": weight, "group": group, "time": time}
+        roles |= _offset_roles({"offset": offset, "exposure": exposure}, self._earlier)
+        _check_split(params, group is not None, time is not None)
+        tables = [open_data(X, roles | {"valid": valid if isinstance(valid, str) else None})]
+        if valid is not None and not isinstance(valid, str):
+            tables.append(open_validation(valid, roles))
+
+        first = tables[0]
+        schema = self._earlier.schema if self._earlier else infer_schema(first, categorical)
+        labels = self._read_target(first, "custom" if custom else params.objective)
+        self._check_objective(labels.objective, schema, tables)
+        name = first.roles["target"].name if isinstance(roles["target"], str) else schema.target
+        self.schema = schema.model_copy(update={"classes": labels.classes, "target": name})
+        self.source, parts = first.features, [FeatureBatches(schema, each.features) for each in tables]
+        more = [read_more_targets(each.roles["target"], labels.objective, labels.classes) for each in tables[1:]]
+        n_rows = sum(each.n_rows for each in tables)
+        self.rows = TrainingSet(
+            inputs=describe_inputs(schema, parts, params),
+            objective=labels.objective,
+            n_classes=len(labels.classes or ()),
+            target=np.concatenate([labels.values, *more]),
+            weights=np.concatenate([each.weights() for each in tables]),
+            is_valid=read_flags(first.roles["valid"]) if "valid" in first.roles else np.arange(n_rows) >= first.n_rows,
+            groups=_groups_of(tables),
+            times=_times_of(first, params, n_rows),
+            class_factors=class_factors(params.class_weight, labels.classes or ()) if params.class_weight else None,
+            start=self._starting_scores(parts),
+            first_round=self._earlier.n_trees // self._earlier.forest.n_outputs if self._earlier else None,
+            custom=custom,
+        )
+        if valid is not None and not self.rows.weights[self.rows.is_valid].any():
+            raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
+
+    def fit(self, rows: TrainingSet, params: Params, callback: Callback | None = None) -> Model:
+        if not rows.in_training.any():
+            cure = "Give some rows a weight above zero and keep them out of `valid`."
+            raise DataError(f"No row is left to train on. {cure}")
+        try:
+            forest, statistics, report = fit(rows, params, callback or (lambda _: None))
+        except MemoryError:
+            raise LimitError("Training needs more memory than there is. Use fewer rows, bins or leaves.") from None
+        if self._earlier:
+            forest = self._earlier.forest.followed_by(forest)
+        fields = {name: getattr(self.schema, name) for name in Schema.model_fields}  # A copy would keep stale caches.
+        return Model(forest, Schema(**fields | {"derived": (*self.schema.derived, *statistics)}), report)
+
+    def _read_target(self, data: Data, objective: str) -> Target:
+        earlier, cells = self._earlier, data.roles["target"]
+        if objective == "auto" and earlier and earlier.objective != "custom":
+            objective = earlier.objective
+            self._inherit(earlier)
+        elif objective == "auto" and "exposure" in data.roles:
+            objective = "poisson"
+        elif objective == "auto" and "group" in data.roles and self.params.split is None:
+            objective = "lambdarank"
+        if earlier is None:
+            return read_target(cells, objective, self.params.positive_class)
+        _check_earlier(earlier, objective)
+        return Target(objective, earlier.schema.classes, read_more_targets(cells, objective, earlier.schema.classes))
+
+    def _inherit(self, earlier: Model) -> None:
+        """An objective that is taken over comes with its own parameter."""
+        shapes = {name: value for name, value in earlier.loss_parameters.items() if getattr(self.params, name) is None}
+        self.params = self.params.model_copy(update=shapes)
+
+    def _check_objective(self, objective: str, schema: Schema, tables: list[Data]) -> None:
+        check_objective(self.params, objective)
+        if objective == "lambdarank" and not all("group" in each.roles for each in tables):
+            cure = 'Name their column in `group`; a validation set takes valid={"X": ..., "y": ..., "group": ...}.'
+            raise ParameterError(f"lambdarank needs to know each row's query. {cure}", "group")
+        role = schema.offset.role if schema.offset else None
+        if role == "exposure" and LOSSES[objective][0] != "exp":
+            problem = f"`exposure` multiplies a poisson, gamma or tweedie prediction, not one of {objective}."
+            raise ParameterError(f"{problem} Use `offset` or `weight`.", "exposure")
+        if role and objective == "multiclass":
+            raise ParameterError("One offset for all classes would change nothing. Leave `offset` out.", "offset")
+
+    def _starting_scores(self, parts: list[FeatureBatches]) -> Array | None:
+        if self._earlier is None and self.schema.offset is None:
+            return None
+        scores = []
+        for part in parts:
+            if self._earlier:
+                scores.append(self._earlier.score_batches(part, "raw", self.params.threads))
+            elif offset := self.schema.offset:
+                values = np.concatenate([batch[:, offset.column] for batch in part])
+                scores.append(offset.scores(values, self.schema.names[offset.column]))
+        return np.ascontiguousarray(np.atleast_2d(np.concatenate(scores).T))
 
 
-class _Joined:
-    def __init__(self, parts: list[FeatureBatches]) -> None:
-        self._parts = parts
-
-    def __iter__(self) -> Iterator[Array]:
-        return (batch for part in self._parts for batch in part)
-
-
-def _open(table: Any, given: dict[str, Any], valid: Any = None) -> _Data:
-    """Open a table and take out the columns that have a role. A role's value is a column's name or a vector."""
-    named = {role: name for role, name in given.items() if isinstance(name, str)}
-    source = open_source(table, list(named.values()), training=True)
-    n_rows = n_rows_of(source)
-    if n_rows == 0:
-        raise DataError("The table has no rows. Give at least one row below the header.")
-    if n_rows > MAX_ROWS:
-        raise LimitError(f"The table has {n_rows} rows, and the limit is {MAX_ROWS}. Train on a sample.")
-    roles = {
-        role: vector_cells("y" if role == "target" else role, values, n_rows)
-        for role, values in given.items()
-        if values is not None and role not in named
-    }
-    if isinstance(valid, str):
-        named["valid"] = valid
-    if not named:
-        return _Data(source, roles)
-    if not isinstance(source, Table) or source.names is None:
-        role, name = next(iter(named.items()))
-        raise DataError(f"The table has no column names, so {role} cannot be {quote(name)}. Give it a header.", name)
-    positions = {role: find_columns([name], source.names, f"{role} column")[0] for role, name in named.items()}
-    if len(set(positions.values())) < len(positions):
-        raise ParameterError(f"One column cannot be both {' and '.join(named)}. Name different columns.", "target")
-    roles |= {role: source.cells(position) for role, position in positions.items()}
-    return _Data(source.without(set(positions.values())), roles)
+def _offset_roles(given: dict[str, Any], earlier: Model | None) -> dict[str, Any]:
+    roles = [role for role in OFFSET_ROLES if given[role] is not None]
+    if len(roles) > 1:
+        raise ParameterError("Give `offset` or `exposure`, not both: an exposure's logarithm is the offset.", "offset")
+    if earlier and roles and not (earlier.schema.offset and earlier.schema.offset.role == roles[0]):
+        raise ParameterError(f"init_model was trained without an {roles[0]}. Leave one of the two out.", roles[0])
+    return given
 
 
-def _open_validation(valid: Any, target: str | None, weight: Any) -> _Data:
-    if isinstance(valid, list) and len(valid) == 1 and isinstance(valid[0], tuple):  # the peers' eval_set
-        valid = valid[0]
-    if not isinstance(valid, tuple) and target is not None:
-        valid = (valid, target, weight if isinstance(weight, str) else None)
-    if not isinstance(valid, tuple | list) or len(valid) not in (2, 3) or valid[1] is None:
-        raise ParameterError("`valid` must be (X, y), (X, y, weight) or, with `target`, a table.", "valid")
-    return _open(valid[0], dict(zip(("target", "weight"), valid[1:], strict=False)))
+def _check_split(params: Params, has_groups: bool, has_times: bool) -> None:
+    if params.split == "grouped" and not has_groups:
+        raise ParameterError("split=grouped needs to know the groups. Name their column in `group`.", "split")
+    if params.split == "stratified" and has_groups:
+        raise ParameterError("split=stratified would divide the groups. Use split=grouped, or no `group`.", "split")
+    if has_times and params.split not in (None, "last"):
+        raise ParameterError(f"`time` orders the rows for split=last, not for {params.split}. Remove one.", "split")
 
 
-def _infer_schema(source: Source, categorical: Any) -> Schema:
-    table = as_table(source)
-    width = len(table.columns)
-    if width == 0:
-        raise DataError("The table has no feature columns. Give at least one besides the target.")
-    names = [table.name_of(position) for position in range(width)]
-    try:
-        "".join(names).encode()
-    except UnicodeError:  # It could not be saved.
-        raise DataError("A column's name is invalid Unicode. Rename the column.") from None
-    find_columns(names, names)  # Refuses a repeated name.
-    marked = _marked_columns(categorical, names)
-    columns = tuple(
-        infer_column(table.cells(position), position in marked)
-        if isinstance(source, Table) or position in marked
-        else Column(name=name)
-        for position, name in enumerate(names)
-    )
-    dates = [position for position, column in enumerate(columns) if column.kind == "date"]
-    derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)
-    return Schema(columns=columns, derived=derived, named=table.names is not None)
+def _check_earlier(earlier: Model, objective: str) -> None:
+    forest = earlier.forest
+    if (forest.divisor, forest.link_scale, forest.leaf_value.shape[1]) != (1, 1, 1) or (
+        forest.n_outputs > 1 and forest.link != "softmax"
+    ):
+        problem = "init_model averages its trees, scales its scores or has several values in a leaf"
+        raise ParameterError(f"{problem}, so trees cannot be added to it. Train a new model.", "init_model")
+    if (
+        objective not in LOSSES
+        or LOSSES[objective][0] != forest.link
+        or (earlier.classes is None) != (forest.link in ("identity", "exp"))
+    ):
+        problem = f"init_model is a {earlier.task} model with the output transform {quote(forest.link)}"
+        raise ParameterError(f"{problem}, which objective={objective} cannot continue. Set another.", "objective")
 
 
-def _marked_columns(categorical: Any, names: list[str]) -> set[int]:
-    if categorical is None:
-        return set()
-    marked = set()
-    for entry in [categorical] if isinstance(categorical, str) or not np.iterable(categorical) else categorical:
-        if isinstance(entry, str):
-            marked.update(find_columns([entry], names, "feature column"))
-        elif isinstance(entry, Integral) and not isinstance(entry, bool) and 0 <= int(entry) < len(names):
-            marked.add(int(entry))
-        else:
-            message = f"`categorical` holds {quote(entry)}. Give column names, or numbers from 0 to {len(names) - 1}."
-            raise ParameterError(message, "categorical")
-    return marked
+def _groups_of(tables: list[Data]) -> Array | None:
+    """A validation table's groups are its own. Without any, each of its rows is one."""
+    if (groups := tables[0].groups()) is None:
+        return None
+    for each in tables[1:]:
+        more = each.groups()
+        groups = np.concatenate([groups, groups.max() + 1 + (np.arange(each.n_rows) if more is None else more)])
+    return groups
 
 
-def _check_rows(rows: TrainingSet, wants_valid: bool) -> None:
-    counts = rows.weights > 0
-    if not (counts & ~rows.is_valid).any():
-        raise DataError("No row is left to train on. Give some rows a positive weight and keep them out of `valid`.")
-    if wants_valid and not (counts & rows.is_valid).any():
-        raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
+def _times_of(data: Data, params: Params, n_rows: int) -> Array | None:
+    if "time" in data.roles:
+        return np.pad(read_times(data.roles["time"]), (0, n_rows - data.n_rows))
+    return np.arange(n_rows) if params.split == "last" else None

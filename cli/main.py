@@ -24,6 +24,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tkm, LightGBM, XGBoost, CatBoost or ONNX file.")]
 DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Parquet or Arrow file.")]
+WORSE_STATUS = 3  # 1 and 2 are errors.
 SERVER_PANEL = "Server (each is also a TREEKILN_* variable)"
 
 
@@ -46,6 +47,11 @@ def train(
     target: Annotated[str, typer.Option(help="The column to predict.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     weight: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
+    group: Annotated[str | None, typer.Option(help="A column of queries to rank in, or groups to keep whole.")] = None,
+    offset: Annotated[str | None, typer.Option(help="A column that is added to the raw score.")] = None,
+    exposure: Annotated[str | None, typer.Option(help="A column that multiplies a predicted count or amount.")] = None,
+    time: Annotated[str | None, typer.Option(help="A column of times; the last rows are held out.")] = None,
+    init_model: Annotated[Path | None, typer.Option(help="A model file to add trees to.")] = None,
     valid: Annotated[str | None, typer.Option(help="A file of validation rows, or a column that flags them.")] = None,
     categorical: Annotated[list[str] | None, typer.Option(help="Further columns to read as categories: a,b.")] = None,
     **params: Any,
@@ -58,10 +64,9 @@ def train(
     valid_file = Path(valid) if valid is not None and os.path.isfile(valid) else None  # noqa: PTH113 (never raises)
     _check_output(out, data, valid_file)
     marked = [name for names in categorical or () for name in names.split(",") if name]
+    params |= {"target": target, "offset": offset, "exposure": exposure, "time": time, "init_model": init_model}
     with progress_bar() as show:
-        model = tk.train(
-            data, None, weight, None, valid_file or valid, marked, target=target, on_progress=show, **params
-        )
+        model = tk.train(data, None, weight, group, valid_file or valid, marked, callback=show, **params)
     _save(model, out)
 
 
@@ -83,6 +88,25 @@ def predict(
     model = tk.load(model_file)
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
         write_predictions(model, data, file, output, explain, threads=threads, categories=categories)
+
+
+@app.command()
+def evaluate(
+    model_file: ModelFile,
+    data: DataFile,
+    target: Annotated[str | None, typer.Option(help="The column of labels.", show_default="the model's")] = None,
+    weight: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
+    group: Annotated[str | None, typer.Option(help="A column of queries, for NDCG.")] = None,
+    metric: Annotated[str | None, typer.Option(help="The metric that decides.", show_default="the loss")] = None,
+    against: Annotated[Path | None, typer.Option(help="Exit with status 3 if MODEL is worse than this one.")] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="How much worse it may be: 0.01 is 1%.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a model's metrics on labelled rows, and how reliable its probabilities are."""
+    result = tk.evaluate(model_file, data, None, weight, group, target=target, metric=metric, against=against)
+    print(json.dumps(result, indent=2) if as_json else "\n".join(reports.evaluation(result)))
+    if against and not result["worse_by"] <= tolerance:
+        raise typer.Exit(WORSE_STATUS)
 
 
 @app.command()
@@ -133,7 +157,7 @@ def demo(**options: Any) -> None:
     from treekiln.service import server
 
     with progress_bar() as show:
-        model = tk.train(make_customers(), target=TARGET, on_progress=show)
+        model = tk.train(make_customers(), target=TARGET, callback=show)
     print(*reports.overview(model.describe()), sep="\n", flush=True)
     server.serve(settings, {NAME: model.to_bytes()}, lambda *address: print(first_request(*address), flush=True))
 

@@ -36,3 +36,21 @@ def details(description: dict[str, Any]) -> list[str]:
         row = f"{name:<{width}}  {feature['kind']:<8}  {gain:>6}  {feature['splits']:>7}"
         lines.append(f"{row}  {listing(feature.get('categories', ()), 4)}".rstrip())
     return lines
+
+
+def evaluation(result: dict[str, Any]) -> list[str]:
+    columns = {title: result[key] for title, key in (("model", "metrics"), ("other", "against")) if key in result}
+    lines = [f"On {result['metrics']['n_rows']:,} rows".ljust(20) + "".join(f"{title:>12}" for title in columns)]
+    for name in [name for name in result["metrics"] if name != "n_rows"]:
+        scores = ("-" if each[name] is None else f"{each[name]:.6g}" for each in columns.values())
+        lines.append(f"{name:<20}" + "".join(f"{score:>12}" for score in scores))
+    if "reliability" in result:
+        lines += ["", f"{'probability':<12}{'rows':>8}{'predicted':>12}{'observed':>12}"]
+        row = "{low:.1f} to {high:.1f}  {n_rows:>8,}{predicted:>12.3f}{observed:>12.3f}"
+        lines += [row.format(**each) for each in result["reliability"]]
+    if (worse_by := result.get("worse_by")) is not None:
+        verdict = (
+            f"{100 * abs(worse_by):.3g}% {'worse' if worse_by > 0 else 'better'} than" if worse_by else "as good as"
+        )
+        lines += ["", f"By {result['metric']}, the model is {verdict} the other."]
+    return lines

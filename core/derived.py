@@ -83,8 +83,7 @@ class Lookup(Frozen):
 
     @classmethod
     def of(cls, key: Sequence[KeyPart], keys: Array, values: Array) -> Self:
-        encoded = (base64.b64encode(array.tobytes()).decode() for array in (keys.astype("<u8"), values.astype("<f4")))
-        return cls(key=tuple(key), width=values.shape[1], keys=next(encoded), values=next(encoded))
+        return cls(key=tuple(key), width=values.shape[1], keys=_as_text(keys, "<u8"), values=_as_text(values, "<f4"))
 
     @cached_property
     def table(self) -> tuple[Array, Array]:
@@ -104,4 +103,36 @@ class Lookup(Frozen):
         return [tuple(by_value or [part.column for part in self.key])] * self.width
 
 
-Derived = Annotated[DateFeature | MissingRange | Lookup, Field(discriminator="kind")]
+class CategoryStatistics(Frozen):
+    """What training learned about each of a column's categories: `width` numbers, such as its mean target."""
+
+    kind: Literal["category_statistics"] = "category_statistics"
+    column: NonNegativeInt
+    width: PositiveInt
+    values: str = Field(repr=False)  # base64 of float32: a row for missing and unseen values, then one per category
+
+    @classmethod
+    def of(cls, column: int, values: Array) -> Self:
+        return cls(column=column, width=values.shape[1], values=_as_text(values, "<f4"))
+
+    @cached_property
+    def table(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(-1, self.width)
+
+    @property
+    def owners(self) -> list[tuple[int, ...]]:
+        return [(self.column,)] * self.width
+
+    def compute(self, columns: Array) -> Array:
+        return self.table.take(statistics_rows(columns[:, self.column]), axis=0)
+
+
+def statistics_rows(positions: Array) -> Array:
+    return np.asarray(np.fmax(positions + 1, 0).astype(np.int64))
+
+
+def _as_text(array: Array, dtype: str) -> str:
+    return base64.b64encode(array.astype(dtype).tobytes()).decode()
+
+
+Derived = Annotated[DateFeature | MissingRange | Lookup | CategoryStatistics, Field(discriminator="kind")]

@@ -12,9 +12,9 @@ A raw score is the base score plus the leaf values, added in float64 in tree ord
 is the link of the raw scores times `link_scale`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -130,6 +130,16 @@ class Forest:
 
     def members_of(self, split: int) -> Array:
         return self.members[self.member_start[split] : self.member_start[split + 1]]
+
+    def followed_by(self, later: "Forest") -> "Forest":
+        """One forest that adds up both. `later` may read further features, and its base score is dropped."""
+        arrays = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in ARRAY_TYPES}
+        for name in ("tree_start", "member_start"):
+            arrays[name] = np.concatenate([getattr(self, name)[:-1], getattr(self, name)[-1] + getattr(later, name)])
+        for name in ("leaf_cover", "leaf_id"):
+            arrays[name] = arrays[name] if len(arrays[name]) == len(arrays["leaf_value"]) else np.empty(0)
+        changes: dict[str, Any] = arrays | {"base_score": self.base_score, "n_features": later.n_features}
+        return replace(self, **changes)
 
     def _check_sizes(self) -> None:
         n_splits = len(self.feature)

@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from treekiln.core.forest import LINKS
-from treekiln.core.jit import helper, inlined
+from treekiln.core.aliases import Array
+from treekiln.core.forest import LINKS, Link
+from treekiln.core.jit import helper, inlined, kernel
 from treekiln.core.simd import Pointer, at, bits_as_float, float_as_bits
 
 IDENTITY, SIGMOID, SOFTMAX, EXP = map(LINKS.index, ("identity", "sigmoid", "softmax", "exp"))
@@ -40,6 +41,19 @@ def exp(x: float) -> float:
     half = power >> 1
     result: float = series * bits_as_float((half + 1023) << 52) * bits_as_float((power - half + 1023) << 52)
     return result
+
+
+def linked(link: Link, raw_scores: Array) -> Array:
+    """The values of (n_outputs, n_rows) raw scores, shaped as `Model.predict` gives them."""
+    values = np.empty((len(raw_scores) + 1, raw_scores.shape[1]))
+    values[:-1] = raw_scores
+    _link_all(LINKS.index(link), values)
+    return values[:-1].T if len(raw_scores) > 1 else values[0]
+
+
+@kernel
+def _link_all(link: int, values: Array) -> None:
+    apply_link(link, at(values, 0), len(values) - 1, values.shape[1], values.shape[1])
 
 
 @helper

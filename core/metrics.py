@@ -1,29 +1,194 @@
-"""Losses and scores of raw predictions. `raw_scores` is (n_outputs, n_rows); `target` holds class positions."""
+"""How good predictions are. `values` are what `Model.predict` gives: (n_rows,), or (n_rows, n_classes)."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
+from treekiln.core.errors import ParameterError, listing, quote
+
+TINY = float(np.finfo(np.float64).eps)  # A certain, wrong prediction costs -log of this.
+RELIABILITY_BINS = 10
 
 
-def loss_name(objective: str) -> str:
-    return "rmse" if objective == "regression" else "log_loss"
+class Truth(NamedTuple):
+    """What predictions are held against, and the losses' own parameters."""
+
+    target: Array  # numbers, or class positions
+    weights: Array
+    groups: Array | None = None  # a number for each row's query
+    quantile: float = 0.5
+    tweedie_power: float = 1.5
+    huber_delta: float = 1.0
+
+    def of_rows(self, rows: Array) -> "Truth":
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(target=self.target[rows], weights=self.weights[rows], groups=groups)
+
+    def mean(self, per_row: Array) -> float:
+        return float(np.sum(per_row * self.weights) / self.weights.sum())
 
 
-def loss(objective: str, raw_scores: Array, target: Array, weights: Array | None) -> float:
-    if objective == "regression":
-        return float(np.sqrt(np.average((raw_scores[0] - target) ** 2, weights=weights)))
-    if objective == "binary":
-        margin = raw_scores[0] * (1 - 2 * target)
-        losses = np.maximum(margin, 0) + np.log1p(np.exp(-np.abs(margin)))
+class ReliabilityBin(NamedTuple):
+    low: float
+    high: float
+    n_rows: int
+    share: float  # of the total weight
+    predicted: float
+    observed: float
+
+
+def _pinball(values: Array, truth: Truth) -> float:
+    errors = truth.target - values
+    return truth.mean(np.maximum(truth.quantile * errors, (truth.quantile - 1) * errors))
+
+
+def _huber(values: Array, truth: Truth) -> float:
+    errors = np.abs(truth.target - values)
+    quadratic = np.minimum(errors, truth.huber_delta)
+    return truth.mean(quadratic * (errors - quadratic / 2))
+
+
+def _deviance(values: Array, truth: Truth, power: float | None = None) -> float:
+    p, y = power or truth.tweedie_power, truth.target
+    if p == 1:
+        halves = y * np.log(np.where(y > 0, y / values, 1)) - y + values
+    elif p == 2:
+        halves = np.log(values / y) + y / values - 1
     else:
-        shifted = raw_scores - raw_scores.max(axis=0)
-        losses = np.log(np.exp(shifted).sum(axis=0)) - shifted[target.astype(np.int64), np.arange(len(target))]
-    return float(np.average(losses, weights=weights))
+        halves = y ** (2 - p) / ((1 - p) * (2 - p)) - y * values ** (1 - p) / (1 - p) + values ** (2 - p) / (2 - p)
+    return 2 * truth.mean(halves)
 
 
-def evaluate(objective: str, raw_scores: Array, target: Array, weights: Array | None) -> dict[str, float]:
-    metrics = {loss_name(objective): loss(objective, raw_scores, target, weights)}
-    if objective != "regression":
-        predicted = raw_scores[0] > 0 if objective == "binary" else raw_scores.argmax(axis=0)
-        metrics["accuracy"] = float(np.average(predicted == target, weights=weights))
-    return metrics
+def _log_loss(values: Array, truth: Truth) -> float:
+    if values.ndim == 1:
+        right = np.abs(values + (truth.target - 1))
+    else:
+        right = values[np.arange(len(values)), truth.target.astype(np.int64)]
+    return -truth.mean(np.log(np.maximum(right, TINY)))
+
+
+def _accuracy(values: Array, truth: Truth) -> float:
+    return truth.mean((values > 0.5 if values.ndim == 1 else values.argmax(axis=1)) == truth.target)
+
+
+def _auc(positive: Array, negative: Array) -> float:
+    return float(np.sum(negative * (np.cumsum(positive) - positive / 2)) / (positive.sum() * negative.sum()))
+
+
+def _average_precision(positive: Array, negative: Array) -> float:
+    return float(np.nansum(positive * np.cumsum(positive) / np.cumsum(positive + negative)) / positive.sum())
+
+
+def _each_against_rest(area: Callable[[Array, Array], float], values: Array, truth: Truth) -> float:
+    """`area` gets the weight of positive and of negative rows at each distinct score, from the highest down."""
+    areas = []
+    for label, scores in [(1, values)] if values.ndim == 1 else enumerate(values.T):
+        is_positive, levels = truth.target == label, np.unique(-scores, return_inverse=True)[1]
+        positive, negative = (np.bincount(levels, truth.weights * side) for side in (is_positive, ~is_positive))
+        if positive.any() and negative.any():
+            areas.append(area(positive, negative))
+    return sum(areas) / len(areas) if areas else math.nan
+
+
+def reliability(values: Array, truth: Truth) -> list[ReliabilityBin]:
+    """Predicted beside observed frequency, by tenths of probability. Of many classes, the most probable counts."""
+    predicted = values if values.ndim == 1 else values.max(axis=1)
+    happened = truth.target == (1 if values.ndim == 1 else values.argmax(axis=1))
+    edges = np.linspace(0, 1, RELIABILITY_BINS + 1).tolist()
+    bins = np.searchsorted(edges[1:-1], predicted)
+    counts = np.bincount(bins).tolist()
+    totals, said, seen = (np.bincount(bins, truth.weights * each).tolist() for each in (1, predicted, happened))
+    return [
+        ReliabilityBin(edges[at], edges[at + 1], counts[at], total / sum(totals), said[at] / total, seen[at] / total)
+        for at, total in enumerate(totals)
+        if total > 0
+    ]
+
+
+def _calibration_error(values: Array, truth: Truth) -> float:
+    return sum(each.share * abs(each.predicted - each.observed) for each in reliability(values, truth))
+
+
+def relevance_gains(labels: Array) -> Array:
+    return np.asarray(np.exp2(labels) - 1)
+
+
+def _ndcg(values: Array, truth: Truth, k: int) -> float:
+    """Rows with equal scores share their places, so the order of the file earns nothing."""
+    groups = np.unique(truth.groups if truth.groups is not None else np.zeros(len(values)), return_inverse=True)[1]
+    gains, sizes, grouped = relevance_gains(truth.target), np.bincount(groups), np.sort(groups)
+    places = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[grouped]
+    discounts = np.where(places < k, 1 / np.log2(places + 2), 0)
+    ideal = np.bincount(grouped, gains[np.lexsort((-gains, groups))] * discounts)
+    order = np.lexsort((-values, groups))
+    ties = np.cumsum((places == 0) | (values[order] != np.roll(values[order], 1))) - 1
+    reached = np.bincount(grouped, (np.bincount(ties, gains[order]) / np.bincount(ties))[ties] * discounts)
+    return float(
+        np.average(np.where(ideal > 0, reached / ideal, 1), weights=np.bincount(groups, truth.weights) / sizes)
+    )
+
+
+_OF_CLASSES: dict[str, Callable[[Array, Truth], float]] = {
+    "log_loss": _log_loss,
+    "accuracy": _accuracy,
+    "auc": partial(_each_against_rest, _auc),
+    "average_precision": partial(_each_against_rest, _average_precision),
+    "calibration_error": _calibration_error,
+}
+_OF_NUMBERS: dict[str, Callable[[Array, Truth], float]] = {
+    "rmse": lambda values, truth: math.sqrt(truth.mean((values - truth.target) ** 2)),
+    "mae": lambda values, truth: truth.mean(np.abs(values - truth.target)),
+    "pinball": _pinball,
+    "huber": _huber,
+    "poisson_deviance": partial(_deviance, power=1),
+    "gamma_deviance": partial(_deviance, power=2),
+    "tweedie_deviance": _deviance,
+}
+_NDCG = re.compile(r"ndcg@([1-9][0-9]{0,8})")
+_USUAL = {  # The first is the objective's own loss.
+    "regression": ("rmse", "mae"),
+    "mae": ("mae", "rmse"),
+    "huber": ("huber", "rmse", "mae"),
+    "quantile": ("pinball", "rmse", "mae"),
+    **{name: (f"{name}_deviance", "rmse", "mae") for name in ("poisson", "gamma", "tweedie")},
+    **dict.fromkeys(("binary", "multiclass"), tuple(_OF_CLASSES)),
+    "lambdarank": ("ndcg@10", "ndcg@1", "ndcg@3", "ndcg@5"),
+    "custom": ("rmse", "mae"),
+}
+
+
+def metric_names(objective: str, first: str | None, has_groups: bool) -> list[str]:
+    """The metrics to report for an objective. `first` is the user's choice of the one that decides."""
+    if first is None:
+        return list(_USUAL[objective])
+    known = _OF_CLASSES if "log_loss" in _USUAL[objective] else _OF_NUMBERS
+    if _NDCG.fullmatch(first := first.lower()) and objective != "multiclass":
+        if not has_groups:
+            raise ParameterError(f"{first} compares rows within queries. Name their column in `group`.", "metric")
+    elif first not in known and (objective, first) not in (("custom", "auc"), ("custom", "average_precision")):
+        choices = listing([*known, "ndcg@10"] if has_groups else known)
+        raise ParameterError(f"A {objective} model has no metric {quote(first)}. Use one of {choices}.", "metric")
+    return list(dict.fromkeys([first, *_USUAL[objective]]))
+
+
+def measure(name: str, values: Array, truth: Truth) -> float:
+    """NaN where the metric is undefined, such as AUC on one class or a deviance of negative numbers."""
+    with np.errstate(all="ignore"):
+        if match := _NDCG.fullmatch(name):
+            return _ndcg(values, truth, int(match[1]))
+        return (_OF_CLASSES | _OF_NUMBERS)[name](values, truth)
+
+
+def measure_all(names: Iterable[str], values: Array, truth: Truth) -> dict[str, float | None]:
+    scores = {name: measure(name, values, truth) for name in names}
+    return {name: score if math.isfinite(score) else None for name, score in scores.items()} | {"n_rows": len(values)}
+
+
+def as_loss(name: str, score: float) -> float:
+    """The score, turned so that lower is better."""
+    return -score if name in ("accuracy", "auc", "average_precision") or _NDCG.fullmatch(name) else score

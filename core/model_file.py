@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, ValidationError
 
-from treekiln.core.aliases import Label
 from treekiln.core.errors import ModelError
 from treekiln.core.forest import ARRAY_TYPES, Forest, Link, Rounding
 from treekiln.core.schema import Schema
@@ -31,7 +30,7 @@ class _Record(BaseModel, extra="forbid", strict=True):
     """What `training` may hold. It is checked because it is shown and sent on."""
 
     source: str | None = None
-    params: dict[str, Label | None] | None = None
+    params: dict[str, JsonValue] | None = None
     n_rounds: int | None = None
     metrics: dict[str, dict[str, float | None]] | None = None
     curve: list[float | None] | None = None

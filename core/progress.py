@@ -1,5 +1,6 @@
-"""What training tells its caller while it runs."""
+"""What training tells its callback while it runs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -7,4 +8,7 @@ class Progress(NamedTuple):
     stage: str  # "binning", "training", or "refitting" on all rows once early stopping has found the round count
     round: int = 0  # rounds finished in this stage
     max_rounds: int = 0
-    valid_loss: float | None = None
+    valid_loss: float | None = None  # the metric that early stopping watches
+
+
+Callback = Callable[[Progress], object]  # A true result after a round ends training with the trees so far.

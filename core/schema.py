@@ -15,9 +15,10 @@ from pydantic import Field, model_validator
 from treekiln.core.aliases import Array, CategoryNumbers, Label
 from treekiln.core.categories import CategoryCodes, read_hashed, read_hashed_from_csv
 from treekiln.core.cells import fold, read_date, read_number
-from treekiln.core.derived import DateFeature, Derived, Frozen, Lookup
+from treekiln.core.derived import CategoryStatistics, DateFeature, Derived, Frozen, Lookup
 from treekiln.core.errors import DataError, listing, quote, suggestion
 from treekiln.core.lookups import Lookups
+from treekiln.core.offsets import Offset
 
 
 class Column(Frozen):
@@ -41,6 +42,11 @@ class Column(Frozen):
     @cached_property
     def _codes(self) -> CategoryCodes:
         return CategoryCodes(self.categories)
+
+    @property
+    def n_positions(self) -> int | None:
+        """How many values the feature can take, missing included, if they are positions among the categories."""
+        return len(self.categories) + 1 if (self.kind, self.encoding) == ("category", "position") else None
 
     def reader(
         self, numbers_are: CategoryNumbers | None = None, by_position: bool = False, from_csv: bool = False
@@ -71,6 +77,7 @@ class Schema(Frozen):
     named: bool = True  # False when the names were generated; input is then matched by position.
     labels_move: bool = True  # Whether unnamed columns were in the order of pandas' labels 0, 1, 2..., if they had any.
     absent_is_missing: bool = False  # What a sparse matrix leaves out is otherwise 0.
+    offset: Offset | None = None
     target: str | None = None
     classes: tuple[Label, ...] | None = None
     label_cut: float = 0.5  # A binary model's label is its second class above this value.
@@ -91,6 +98,10 @@ class Schema(Frozen):
                 raise ValueError("a feature is derived from a column that is not there")
             if isinstance(each, DateFeature) and self.columns[each.column].kind != "date":
                 raise ValueError("a date part is derived from a column that holds no dates")
+            if isinstance(each, CategoryStatistics) and len(each.table) != self.columns[each.column].n_positions:
+                raise ValueError("a column's statistics do not match its categories")
+        if self.offset and [column.kind for column in self.columns[self.offset.column :]][:1] != ["number"]:
+            raise ValueError("the offset is not a column of numbers")
         return self
 
     @cached_property

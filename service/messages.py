@@ -65,6 +65,11 @@ class TrainOptions(UploadOptions):
     target: str = Field(description="the name of the column to predict.")
     wait: bool = Field(False, description="Answer only when the job has ended.")
     weight: str | None = Field(None, description="A column of row weights.")
+    group: str | None = Field(None, description="A column of queries to rank within, or of groups to keep whole.")
+    offset: str | None = Field(None, description="A column that is added to the raw score, also when predicting.")
+    exposure: str | None = Field(None, description="A column that multiplies a predicted count or amount.")
+    time: str | None = Field(None, description="A column of times. The last rows are held out.")
+    init_model: str | None = Field(None, description="A stored model to add trees to, such as `churn:3`.")
     valid: str | None = Field(None, description="A column that is 1 or true in the rows to validate on.")
     categorical: list[str] | str | None = Field(None, description="Further columns to read as categories.")
 

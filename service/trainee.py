@@ -65,7 +65,7 @@ def _train(order: dict[str, Any], answers: BinaryIO) -> None:
             _send(answers, {"progress": progress._asdict()})
 
     table = _json_rows(order["table"], order["columns"]) if order["is_json"] else Path(order["table"])
-    train(table, on_progress=report, **order["arguments"]).save(order["model"])
+    train(table, callback=report, **order["arguments"]).save(order["model"])
 
 
 def _json_rows(path: str, columns: list[str] | None) -> list[Any]:

@@ -12,6 +12,7 @@ from treekiln.service.bodies import merge_fields, parse_object
 from treekiln.service.messages import TrainingRows, TrainOptions
 from treekiln.service.references import check_name
 
+ROLES = ("target", "weight", "valid", "group", "offset", "exposure", "time")
 Query = Sequence[tuple[str, str]]
 
 
@@ -27,12 +28,12 @@ def read_order(query: Query, table: Path, is_json: bool) -> tuple[TrainOptions, 
     options = TrainOptions.parse(options_given)
     check_name(options.name)
 
-    roles = {role: name for role in ("target", "weight", "valid") if (name := getattr(options, role)) is not None}
+    roles = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
     names = _header(table, list(roles.values())) if given is None else _json_header(given)
     if names is not None:
         for role, name in roles.items():
             find_columns([name], names, f"{role} column")
-    arguments = {**settings.model_dump(exclude_unset=True), **roles, "categorical": options.categorical}
+    arguments = {**settings.model_dump(mode="json", exclude_unset=True), **roles, "categorical": options.categorical}
     files = {"table": str(table), "model": str(table.with_suffix(".tkm")), "is_json": is_json}
     return options, {**files, "columns": given and given.columns, "arguments": arguments}
 

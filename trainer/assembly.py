@@ -6,8 +6,8 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.forest import Forest, Link, offsets_of
-from treekiln.trainer.binning import FeatureBins
 from treekiln.trainer.driver import GrownTree
+from treekiln.trainer.table import FeatureBins
 
 
 def assemble(

@@ -1,160 +1,61 @@
-"""Replace each value by its bin: one pass over the batches finds the bins, a second fills them in.
-
-A numeric feature's bins lie between its edges, and a value on an edge belongs below it. A category feature has a
-bin for each category common enough to split on, then one for all others. Every feature's last bin is for missing
-values. Features that cannot be split are left out.
-"""
+"""Replace each value by its bin."""
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.forest import offsets_of
-from treekiln.core.jit import any_matrix, bind, kernel, native_floats
+from treekiln.core.jit import any_matrix, bind, inlined, kernel, native_floats
 from treekiln.core.ladder import pack_ladders, rank
-from treekiln.core.simd import at
+from treekiln.core.simd import Pointer, at
 from treekiln.core.threads import run_in_pieces
-from treekiln.trainer.sampling import draw_rows
+from treekiln.trainer.bundles import Entries, bundle_entries, bundle_plain
+from treekiln.trainer.edges import PIECE_VALUES, Features, is_sparse
+from treekiln.trainer.table import BinnedTable, FeatureBins, plain_table
 
-SAMPLE_ROWS = 200_000
-SAMPLE_VALUES = 1 << 25  # Wide tables get fewer rows, down to a tenth.
-PIECE_VALUES = 1 << 17
 TILE_ROWS = 128
 
 
-class FeatureBins(NamedTuple):
-    feature: int
-    is_category: bool
-    values: Array  # ascending: the edges, or the categories that have a bin
-
-    @property
-    def n_bins(self) -> int:
-        return len(self.values) + 2
-
-
-class BinnedTable(NamedTuple):
-    """Bins take one byte unless a feature has more than 256."""
-
-    by_row: Array  # (n_rows, n_features), for histograms
-    by_feature: Array  # (n_features, n_rows), for routing rows
-    first_cell: Array  # (n_features + 1,) where each feature's bins start in a histogram
-    is_category: Array
-
-
-def find_bins(
-    batches: Iterable[Array],
-    is_category: Sequence[bool],
-    in_training: Array,
-    max_bin: int,
-    min_category_rows: int,
-    key: int,
-    n_threads: int,
-) -> list[FeatureBins]:
-    n_wanted = min(SAMPLE_ROWS, max(SAMPLE_ROWS // 10, SAMPLE_VALUES // len(is_category)))
-    order, n_drawn = draw_rows(key, in_training, n_wanted / np.count_nonzero(in_training))
-    sample = _gather(batches, order[:n_drawn])
-    found: list[FeatureBins | None] = [None] * len(is_category)
-
-    def find(start: int, stop: int) -> None:
-        for feature in range(start, stop):
-            values = np.sort(np.concatenate([part[feature] for part in sample])).astype(np.float64, copy=False)
-            n_known = int(np.searchsorted(values, np.nan))
-            if n_known == 0 or (n_known == len(values) and values[0] == values[-1]):
-                continue
-            if is_category[feature]:
-                categories, counts = np.unique(values[:n_known], return_counts=True)
-                found[feature] = FeatureBins(feature, True, categories[counts >= min_category_rows])
-            else:
-                found[feature] = FeatureBins(feature, False, quantile_edges(values[:n_known], max_bin))
-
-    run_in_pieces(find, len(found), max(1, PIECE_VALUES // n_drawn), n_threads)
-    return [bins for bins in found if bins is not None] or [FeatureBins(0, False, np.empty(0))]
-
-
-def _gather(batches: Iterable[Array], rows: Array) -> list[Array]:
-    """The given rows, as (n_features, some rows) parts."""
-    parts, first = [], 0
-    for batch in batches:
-        start, stop = np.searchsorted(rows, [first, first + len(batch)])
-        # Parts small enough to transpose within the cache.
-        for piece in np.array_split(rows[start:stop] - first, 1 + (stop - start) // 2048):
-            parts.append(np.ascontiguousarray(native_floats(batch[piece]).T))
-        first += len(batch)
-    return parts
-
-
-def quantile_edges(ascending: Array, max_bin: int) -> Array:
-    """Edges of at most `max_bin` bins of about equal size. A value that would fill a bin gets one to itself."""
-    edges, run_ends = np.empty(max_bin), np.empty(len(ascending) + 1, np.int64)
-    return edges[: _find_edges(ascending, max_bin, run_ends, edges)]
-
-
-@kernel
-def _find_edges(ascending: Array, max_bin: int, scratch: Array, edges: Array) -> int:
-    values, run_starts, n_values = at(ascending, 0), at(scratch, 0), len(ascending)
-    run_starts[0], n_runs = 0, 1
-    for index in range(1, n_values):
-        run_starts[n_runs] = index
-        n_runs += values[index] != values[index - 1]
-    run_starts[n_runs] = n_values
-
-    heavy = 0.0 if n_runs <= max_bin else n_values / max_bin
-    light_rows, light_bins = n_values, max_bin
-    n_stretches, after_heavy = 0, True  # Heavy values part the light ones into stretches, which each need a bin.
-    for run in range(n_runs):
-        is_heavy = run_starts[run + 1] - run_starts[run] >= heavy
-        if is_heavy:
-            light_rows -= run_starts[run + 1] - run_starts[run]
-            light_bins -= 1
-        elif after_heavy:
-            n_stretches += 1
-        after_heavy = is_heavy
-
-    n_edges = filled = 0
-    for run in range(n_runs - 1):
-        start, stop = run_starts[run], run_starts[run + 1]
-        if stop - start < heavy:
-            filled += stop - start
-            if run_starts[run + 2] - stop >= heavy:
-                n_stretches -= 1
-                if light_bins == 1 and n_stretches > 0:  # Too few bins: this stretch joins the heavy value.
-                    continue
-            elif light_bins <= n_stretches or filled * light_bins < light_rows:
-                continue
-            light_bins -= 1
-        light_rows -= filled
-        filled = 0
-        middle = values[start] / 2 + values[stop] / 2
-        edges[n_edges] = middle if values[start] <= middle < values[stop] else values[start]
-        n_edges += 1
-    return n_edges
-
-
-def bin_table(batches: Iterable[Array], n_rows: int, features: Sequence[FeatureBins], n_threads: int) -> BinnedTable:
-    sizes = [bins.n_bins for bins in features]
-    bin_type = np.uint8 if max(sizes) <= 256 else np.uint16
-    table = BinnedTable(
-        np.empty((n_rows, len(features)), bin_type),
-        np.empty((len(features), n_rows), bin_type),
-        offsets_of(sizes),
-        np.array([bins.is_category for bins in features]),
+def bin_table(
+    features: Features, n_rows: int, bins: Sequence[FeatureBins], max_conflict: float | None, n_threads: int
+) -> BinnedTable:
+    """With `max_conflict` None, nothing is bundled, and dense input gives a table of plain features."""
+    ladders, sources = (
+        pack_ladders([each.values for each in bins]),
+        np.array([each.feature for each in bins], np.uint64),
     )
-    ladders = pack_ladders([bins.values for bins in features])
-    sources = np.array([bins.feature for bins in features], np.uint64)
-    first = 0
+    if is_sparse(features):
+        empty = plain_table(bins, 0)
+        return bundle_entries(empty, _bin_sparse(features, sources, ladders, empty), n_rows, max_conflict)
+    table = plain_table(bins, n_rows)
+    _bin_batches(features, sources, ladders, table, n_threads)
+    return table if max_conflict is None else bundle_plain(table, max_conflict)
+
+
+def _bin_batches(
+    batches: Iterable[Array], sources: Array, ladders: tuple[Array, ...], table: BinnedTable, n_threads: int
+) -> None:
+    first, n_rows = 0, len(table.by_row)
     for batch in map(native_floats, batches):
         if first + len(batch) > n_rows or batch.shape[1] <= sources.max():
             raise ValueError("A batch does not match the table.")
         arguments = (sources, ladders, table, first)
         fill = functools.partial(bind(_fill_bins, any_matrix(batch.dtype), *arguments, 0, 0), batch, *arguments)
-        run_in_pieces(fill, len(batch), max(TILE_ROWS, PIECE_VALUES // len(features)), n_threads)
+        run_in_pieces(fill, len(batch), max(TILE_ROWS, PIECE_VALUES // len(sources)), n_threads)
         first += len(batch)
     if first != n_rows:
         raise ValueError("The batches do not fill the table.")
-    return table
+
+
+def _bin_sparse(columns: Any, sources: Array, ladders: tuple[Array, ...], empty: BinnedTable) -> Entries:
+    size, start = len(sources), np.zeros(len(sources) + 1, np.int64)
+    rows, bins = columns.indices.astype(np.uint32), np.empty(columns.nnz, empty.by_row.dtype)
+    entries = Entries(np.arange(size), np.empty(size, bins.dtype), start, rows, bins)
+    values = columns.data.astype(np.float64, copy=False)
+    _fill_entries(columns.indptr.astype(np.int64), values, sources, ladders, empty.features, entries)
+    return entries._replace(rows=rows[: start[-1]], bins=bins[: start[-1]])
 
 
 @kernel
@@ -162,17 +63,39 @@ def _fill_bins(
     batch: Array, sources: Array, ladders: tuple[Array, ...], table: BinnedTable, first: int, start: int, stop: int
 ) -> None:
     packed, ladder_start, cuts_start = ladders
-    n_features, n_rows = table.by_feature.shape
+    n_features, n_rows = table.by_column.shape
     for tile in range(start, stop, TILE_ROWS):
         for feature in range(n_features):
-            ladder, cuts_at = at(packed, ladder_start[feature]), cuts_start[feature]
-            missing = table.first_cell[feature + 1] - table.first_cell[feature] - 1
-            source, is_category = sources[feature], table.is_category[feature]
-            by_feature = at(table.by_feature, feature * n_rows + first + tile)
+            ladder, cuts_at, source = at(packed, ladder_start[feature]), cuts_start[feature], sources[feature]
+            n_bins, is_category = table.features[feature].n_bins, table.features[feature].is_category
+            by_column = at(table.by_column, feature * n_rows + first + tile)
             by_row = at(table.by_row, (first + tile) * n_features + feature)
             for row in range(min(TILE_ROWS, stop - tile)):
                 value = np.float64(batch[np.uint64(tile + row), source])
-                number = rank(ladder, cuts_at, value)
-                if is_category and ladder[cuts_at + number] != value:
-                    number = missing - 1
-                by_feature[row] = by_row[row * n_features] = number if value == value else missing
+                by_column[row] = by_row[row * n_features] = _bin_of(value, ladder, cuts_at, n_bins, is_category)
+
+
+@kernel
+def _fill_entries(
+    column_start: Array, values: Array, sources: Array, ladders: tuple[Array, ...], features: Array, entries: Entries
+) -> None:
+    """`entries.rows` comes with every stored value's row, and is compacted in place."""
+    packed, ladder_start, cuts_start = ladders
+    rows, bins, n_entries = at(entries.rows, 0), at(entries.bins, 0), 0
+    for feature in range(len(features)):
+        ladder, cuts_at, source = at(packed, ladder_start[feature]), cuts_start[feature], np.int64(sources[feature])
+        n_bins, is_category = features[feature].n_bins, features[feature].is_category
+        entries.usual_bins[feature] = usual = _bin_of(0.0, ladder, cuts_at, n_bins, is_category)
+        for stored in range(column_start[source], column_start[source + 1]):
+            number = _bin_of(values[stored], ladder, cuts_at, n_bins, is_category)
+            rows[n_entries], bins[n_entries] = rows[stored], number
+            n_entries += number != usual
+        entries.start[feature + 1] = n_entries
+
+
+@inlined
+def _bin_of(value: Any, ladder: Pointer, cuts_at: int, n_bins: int, is_category: int) -> int:
+    number = rank(ladder, cuts_at, value)
+    if is_category and ladder[cuts_at + number] != value:
+        number = n_bins - 2
+    return number if value == value else n_bins - 1

@@ -32,7 +32,7 @@ def list_candidates(work: Workspace, group: Array, feature: int, thread: int) ->
     for node in group:
         has_missing |= cells_of(work, work.nodes[node].slot, feature)[2 * n_bins - 1] != 0
     kind, n_plain = NUMERIC, n_bins - 1
-    if work.table.is_category[feature]:
+    if work.table.features[feature].is_category:
         kind = ONE_CATEGORY if n_bins - 2 <= FEW_CATEGORIES else CATEGORY_SET
     if kind == CATEGORY_SET:
         n_plain = 2 * _rank_ends(work, group, feature, thread) + 1

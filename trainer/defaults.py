@@ -1,20 +1,34 @@
 """Choose the parameters that the user left unset."""
 
-import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treekiln.core.aliases import Array
-from treekiln.core.params import MAX_LEAVES, Params
+from treekiln.core.errors import ParameterError
+from treekiln.core.metrics import Truth, metric_names
+from treekiln.core.params import MAX_BIN, MAX_LEAVES, Params
+from treekiln.trainer.edges import BinRules
+from treekiln.trainer.objectives import Loss, loss_of
+from treekiln.trainer.training_set import TrainingSet
 from treekiln.trainer.workspace import TreeRules
 
 FIXED_ROUNDS, SEARCHED_ROUNDS, PATIENCE = 100, 2000, 50
 HOLDOUT_SHARE, MAX_HOLDOUT_ROWS = 0.15, 100_000
 MIN_ROWS_TO_HOLD_OUT = 200  # With fewer, the held-out loss is too noisy to stop on.
-MAX_LOGIT_STEP = 5.0  # Newton steps explode where hessians vanish.
 CATEGORY_SMOOTHING = 10.0  # in hessians of rows of mean weight
+BINS, CATEGORIES = 255, 64
+MAX_STATISTICS_OUTPUTS = 16  # A feature for each of more classes costs more than it gives.
+HUBER_DEVIATIONS = 2.0  # median absolute deviations: 95% as efficient as squared error on normal data
 
 
 class Plan(NamedTuple):
+    loss: Loss
+    truth: Truth  # with the user's weights
+    fit_weights: Array  # those times the classes' weights
+    metrics: list[str]  # The first decides early stopping.
+    bins: BinRules
+    max_categories: int
     rules: TreeRules
     n_estimators: int
     patience: int
@@ -22,11 +36,16 @@ class Plan(NamedTuple):
     params: dict[str, Any]  # everything that shapes the model, as it was settled
 
 
-def plan_training(params: Params, objective: str, weights: Array, has_valid: bool) -> Plan:
-    """`weights` are those of the training rows."""
-    n_rows, patience = len(weights), params.early_stopping
-    if patience is None:
-        patience = PATIENCE if has_valid or (params.n_estimators is None and n_rows >= MIN_ROWS_TO_HOLD_OUT) else 0
+def plan_training(params: Params, data: TrainingSet) -> Plan:
+    in_training, has_valid = data.in_training, bool(data.is_valid.any())
+    n_rows, fit_weights = int(np.count_nonzero(in_training)), _weigh_classes(params, data)
+    shapes = {"quantile": params.quantile or 0.5, "tweedie_power": params.tweedie_power or 1.5, "huber_delta": 1.0}
+    if data.objective == "huber":
+        shapes["huber_delta"] = params.huber_delta or _huber_delta(data.target[in_training])
+    loss = loss_of(data.objective, data.n_classes, **shapes)
+    metrics = metric_names(data.objective, params.metric, data.groups is not None)
+
+    patience = _patience(params, data, n_rows, has_valid)
     searches = patience > 0 and params.n_estimators is None
     max_leaves, max_depth = _tree_size(params)
     min_samples_leaf = params.min_samples_leaf or max(1, min(20, n_rows // 20))
@@ -38,23 +57,60 @@ def plan_training(params: Params, objective: str, weights: Array, has_valid: boo
         min_child_weight=params.min_child_weight,
         min_split_gain=params.min_split_gain,
         reg_lambda=params.reg_lambda,
+        reg_alpha=params.reg_alpha,
         learning_rate=params.learning_rate or (0.05 if searches and n_rows < 100_000 else 0.1),
-        max_step=math.inf if objective == "regression" else MAX_LOGIT_STEP,
+        max_step=loss.max_step,
+        category_smoothing=CATEGORY_SMOOTHING * float(fit_weights[in_training].mean()),
         min_category_rows=max(1, min(10, min_samples_leaf, n_rows // 50)),
-        category_smoothing=CATEGORY_SMOOTHING * float(weights.mean()),
     )
+    bins = BinRules(None if params.exact else params.max_bin or BINS, rules.min_category_rows)
+    max_categories = params.max_categories
+    if max_categories is None:
+        max_categories = CATEGORIES if loss.n_outputs <= MAX_STATISTICS_OUTPUTS else MAX_BIN
     n_estimators = params.n_estimators or (SEARCHED_ROUNDS if searches else FIXED_ROUNDS)
-    settled = params.model_dump(exclude={"threads", "positive_class"}) | {
-        "objective": objective,
+    settled = params.model_dump(mode="json", exclude={"threads", "positive_class"}) | {
+        **{name: shape for name, shape in shapes.items() if name.startswith(data.objective)},
+        "objective": data.objective,
         "n_estimators": n_estimators,
         "learning_rate": rules.learning_rate,
         "early_stopping": patience,
+        "metric": metrics[0],
         "max_leaves": max_leaves,
         "max_depth": max_depth,
+        "max_bin": bins.max_bin,
+        "max_categories": max_categories,
         "min_samples_leaf": min_samples_leaf,
     }
-    holdout_share = min(HOLDOUT_SHARE, MAX_HOLDOUT_ROWS / n_rows) if patience and not has_valid else 0.0
-    return Plan(rules, n_estimators, patience, holdout_share, settled)
+    share = params.valid_share or min(HOLDOUT_SHARE, MAX_HOLDOUT_ROWS / n_rows)
+    truth = Truth(data.target, data.weights, data.groups, **shapes)
+    rounds = (n_estimators, patience, share if patience and not has_valid else 0.0)
+    return Plan(loss, truth, fit_weights, metrics, bins, max_categories, rules, *rounds, settled)
+
+
+def _patience(params: Params, data: TrainingSet, n_rows: int, has_valid: bool) -> int:
+    if data.objective == "custom" and params.metric is None:
+        if params.early_stopping or params.split or params.valid_share:
+            raise ParameterError("Early stopping cannot judge your objective function. Set `metric`.", "metric")
+        return 0
+    if params.early_stopping is not None:
+        return params.early_stopping
+    is_asked_for = has_valid or params.split or params.valid_share
+    return PATIENCE if is_asked_for or (params.n_estimators is None and n_rows >= MIN_ROWS_TO_HOLD_OUT) else 0
+
+
+def _weigh_classes(params: Params, data: TrainingSet) -> Array:
+    if params.class_weight is None:
+        return data.weights
+    classes, factors = data.target.astype(np.int64), data.class_factors
+    totals = np.bincount(classes, data.weights * data.in_training, minlength=data.n_classes)
+    if factors is None:
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.sum())
+    return np.asarray(data.weights * factors[classes])
+
+
+def _huber_delta(target: Array) -> float:
+    deviations = np.abs(target - np.median(target))
+    return HUBER_DEVIATIONS * float(np.median(deviations) or deviations.mean() or 1)
 
 
 def _tree_size(params: Params) -> tuple[int, int | None]:

@@ -13,11 +13,11 @@ from treekiln.core.aliases import Array
 from treekiln.core.atomics import atomic_add, atomic_load, compare_and_swap, yield_cpu
 from treekiln.core.jit import aligned_zeros, bind, inlined, kernel
 from treekiln.core.threads import run_on_threads
-from treekiln.trainer.binning import BinnedTable
+from treekiln.trainer.gradients import Magnitudes
 from treekiln.trainer.grower import advance, run_task
 from treekiln.trainer.histograms import COARSE_BITS
-from treekiln.trainer.objectives import Magnitudes
-from treekiln.trainer.workspace import DONE, START, TreeRules, Workspace, allocate
+from treekiln.trainer.table import BinnedTable
+from treekiln.trainer.workspace import DONE, START, Constraints, TreeRules, Workspace, allocate
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
 SPINS_BEFORE_YIELD = 2000
@@ -37,29 +37,44 @@ class TreeGrower:
     """Grows trees on the gradients in `pairs`, and adds each tree's values to `raw_scores`."""
 
     def __init__(
-        self, table: BinnedTable, pairs: Array, raw_scores: Array, rules: TreeRules, n_threads: int, batch_size: int = 1
+        self,
+        table: BinnedTable,
+        pairs: Array,
+        raw_scores: Array,
+        rules: TreeRules,
+        constraints: Constraints,
+        n_threads: int,
+        batch_size: int = 1,
     ) -> None:
-        self._n_threads = max(1, min(n_threads, table.by_row.size // MIN_VALUES_PER_THREAD))
-        self._work = allocate(table, pairs, raw_scores, rules, self._n_threads, batch_size)
+        self._n_threads = max(1, min(n_threads, (table.by_row.size + len(table.row_cells)) // MIN_VALUES_PER_THREAD))
+        self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._drive = bind(_drive, self._work, self._counters, 0)
-        self._n_bins = np.diff(table.first_cell)
+        self._features = np.empty(0)
 
     def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
         work, count_bits = self._work, n_drawn.bit_length()
         tree = work.tree[0]
         tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, count_bits)
-        tree["count_bits"], tree["n_drawn"], tree["n_features"] = count_bits, n_drawn, len(features)
-        tree["output"], tree["step"] = output, START
-        work.order[: len(order)], work.features[: len(features)], self._counters[OVER] = order, features, 0
+        tree["count_bits"], tree["n_drawn"], tree["output"], tree["step"] = count_bits, n_drawn, output, START
+        if features is not self._features:
+            self._features, columns = features, np.unique(work.table.features["column"][features])
+            tree["n_features"], tree["n_columns"] = len(features), len(columns)
+            work.features[: len(features)], work.columns[: len(columns)] = features, columns
+        work.order[: len(order)], self._counters[OVER] = order, 0
         run_on_threads(lambda thread: self._drive(work, self._counters, thread), self._n_threads)
 
         splits = work.splits[: tree["n_leaves"] - 1].copy()
-        on_categories = splits[work.table.is_category[splits["feature"]]]
-        places = zip(on_categories["node"], self._n_bins[on_categories["feature"]], strict=True)
+        used = work.table.features[splits["feature"]]
+        on_categories = used["is_category"] != 0
+        places = zip(splits["node"][on_categories], used["n_bins"][on_categories], strict=True)
         left_bins = [work.goes_left[node, : n_bins - 1].nonzero()[0] for node, n_bins in places]
         return GrownTree(splits, work.leaves[: tree["n_leaves"]].copy(), left_bins)
+
+    def leaf_rows(self, tree: GrownTree) -> list[Array]:
+        """All rows in each leaf of the tree that was grown last."""
+        return [self._work.order[node["start"] : node["stop"]] for node in self._work.nodes[tree.leaves["node"]]]
 
 
 def _choose_units(magnitudes: Magnitudes, count_bits: int) -> tuple[bool, float, float]:

@@ -10,12 +10,14 @@ scanned. Expanding is speculative. Splits enter the tree strictly in the frontie
 for every batch size.
 """
 
+import math
+
 from treekiln.core.jit import helper, inlined
-from treekiln.trainer import frontier, histograms, partition, splits
+from treekiln.trainer import constraints, frontier, histograms, partition, splits
+from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import (
     BUILD,
     DONE,
-    NONE,
     PLACE,
     ROUTE,
     SCAN,
@@ -24,7 +26,6 @@ from treekiln.trainer.workspace import (
     Record,
     Workspace,
     count_in,
-    hessian_in,
     n_bins_of,
 )
 
@@ -72,7 +73,7 @@ def run_task(work: Workspace, index: int, thread: int) -> None:
     elif step == SCAN:
         splits.scan(work, task, thread)
     elif step == ROUTE:
-        partition.route(work, task)
+        partition.route(work, task, thread)
     elif step == PLACE:
         partition.place(work, task)
     else:
@@ -87,6 +88,7 @@ def _plant_root(work: Workspace) -> None:
     for index in range(tree.n_free_slots):
         work.free_slots[index] = len(work.histograms) - 1 - index
     root = _new_node(work, 0, len(work.routed), 0, 0, tree.n_drawn)
+    root.low, root.high = -math.inf, math.inf
     root.leaf = work.leaves[0].node = work.open_nodes[0] = 0
     tree.n_leaves = tree.n_open = 1
     _schedule_build(work, 0, NONE)
@@ -144,6 +146,7 @@ def _expand_batch(work: Workspace) -> None:
             _new_node(work, node.start, node.start, depth, node.left_gradient, node.left_packed)
             right_gradient, right_packed = node.gradient - node.left_gradient, node.packed - node.left_packed
             _new_node(work, node.start, node.stop, depth, right_gradient, right_packed)
+            constraints.pass_down(work, index)
             work.batch[n_seen], work.batch[tree.n_batch] = work.batch[tree.n_batch], index
             tree.n_batch += 1
         n_seen += 1
@@ -225,7 +228,6 @@ def _value_leaves(work: Workspace) -> None:
     tree = work.tree[0]
     for leaf in work.leaves[: tree.n_leaves]:
         node = work.nodes[leaf.node]
-        curvature = hessian_in(tree, node.packed) + tree.reg_lambda
-        step = -node.gradient * tree.gradient_unit / curvature if curvature > 0 else 0.0
+        step = constraints.step_of(tree, node, node)
         leaf.value = tree.learning_rate * min(max(step, -tree.max_step), tree.max_step)
         leaf.n_rows = count_in(tree, node.packed)

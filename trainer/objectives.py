@@ -1,111 +1,130 @@
-"""Each loss's best constant, gradients and hessians."""
+"""The losses: each one's link, its derivatives at a row, and the constant that minimises it."""
 
-import functools
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.errors import ParameterError
-from treekiln.core.forest import LINKS, Link
-from treekiln.core.jit import aligned_zeros, inlined, kernel
-from treekiln.core.links import IDENTITY, SOFTMAX, apply_link
-from treekiln.core.simd import Pointer, at, where
-from treekiln.core.threads import run_in_pieces
+from treekiln.core.forest import Link
+from treekiln.core.jit import inlined
+from treekiln.core.links import exp, linked
+from treekiln.core.simd import where
 
-OBJECTIVE_LINKS: dict[str, Link] = {"regression": "identity", "binary": "sigmoid", "multiclass": "softmax"}
+CustomGradient = Callable[[Array, Array], Any]  # (target, raw scores) -> (gradients, hessians)
 
-PIECE_ROWS = 1 << 16  # Fixed, so that sums do not depend on the thread count.
-TILE_ROWS = 256
-SUM_LANES = 128
+# Families of losses that share their derivatives. Poisson and gamma are Tweedie's powers 1 and 2.
+SQUARED, LOGISTIC, HUBER, PINBALL, TWEEDIE, NOT_POINTWISE = range(6)
+LOSSES: dict[str, tuple[Link, int]] = {
+    "regression": ("identity", SQUARED),
+    "binary": ("sigmoid", LOGISTIC),
+    "multiclass": ("softmax", LOGISTIC),
+    "poisson": ("exp", TWEEDIE),
+    "gamma": ("exp", TWEEDIE),
+    "tweedie": ("exp", TWEEDIE),
+    "mae": ("identity", PINBALL),
+    "quantile": ("identity", PINBALL),
+    "huber": ("identity", HUBER),
+    "lambdarank": ("identity", NOT_POINTWISE),
+    "custom": ("identity", NOT_POINTWISE),
+}
 MIN_CURVATURE = 1e-16
-MIN_PRIOR = 1e-15  # for a class whose rows all have weight 0
+MIN_PRIOR = 1e-15  # for a class whose rows all have weight 0, or counts that are all 0
+MAX_STEPS = {"sigmoid": 5.0, "softmax": 5.0, "exp": 2.0}  # Newton steps explode where hessians vanish.
+BISECTIONS = 50
 
 
-def base_score(link: Link, n_outputs: int, target: Array, weights: Array) -> Array:
-    """The constant raw score with the lowest loss."""
-    used = weights > 0
-    target, weights = target[used], weights[used]
-    if link == "identity":
-        return np.array([np.average(target, weights=weights)])
-    totals = np.bincount(target.astype(np.int64), weights, minlength=max(n_outputs, 2))
-    log_prior = np.log(np.maximum(totals / totals.sum(), MIN_PRIOR))
-    return np.asarray(log_prior if link == "softmax" else log_prior[1:] - log_prior[0])
+class Loss(NamedTuple):
+    name: str
+    link: Link
+    family: int
+    shape: float = 1.0  # the factor on a logistic hessian, Huber's delta, the quantile, or Tweedie's power
+    n_outputs: int = 1
+
+    @property
+    def max_step(self) -> float:
+        """The largest leaf value before shrinkage."""
+        return MAX_STEPS.get(self.link, math.inf)
+
+    @property
+    def refits_leaves(self) -> bool:
+        """Its hessian says nothing of how far to step."""
+        return self.family in (HUBER, PINBALL)
 
 
-class Magnitudes(NamedTuple):
-    """How large one output's gradients and hessians are, which decides their fixed-point units."""
-
-    sums: Array  # of |gradient| and of hessian
-    peaks: Array
-    weight_ratio: float  # the largest weight over the smallest positive one
-    n_rows: int  # of positive weight
-
-
-class Gradients:
-    """`pairs` is (n_outputs, n_rows, 2) float32: each row's weighted gradient and hessian."""
-
-    def __init__(self, link: Link, n_outputs: int, target: Array, weights: Array) -> None:
-        n_pieces = -(-len(target) // PIECE_ROWS)
-        self.pairs = np.empty((n_outputs, len(target), 2), np.float32)
-        self._weight_ratio = float(weights.max()) / float(weights.min(where=weights > 0, initial=np.inf))
-        self._n_rows = int(np.count_nonzero(weights))
-        self._lanes = np.empty((n_pieces, n_outputs, 2, SUM_LANES))  # sums, then peaks
-        scratch = aligned_zeros((n_pieces, n_outputs + 1, TILE_ROWS), np.float64)
-        arrays = (np.array(target, np.float64), weights.astype(np.float32), self.pairs, self._lanes, scratch)
-        self._compute = functools.partial(_compute, LINKS.index(link), *arrays)
-
-    def update(self, raw_scores: Array, n_threads: int) -> list[Magnitudes]:
-        """Fill `pairs` for (n_outputs, n_rows) scores."""
-        run_in_pieces(functools.partial(self._compute, raw_scores), raw_scores.shape[1], PIECE_ROWS, n_threads)
-        lanes = self._lanes.reshape(*self._lanes.shape[:3], -1, 2)
-        sums, peaks = lanes[:, :, 0].sum(axis=(0, 2)), lanes[:, :, 1].max(axis=(0, 2))
-        if not np.isfinite(sums).all():
-            raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
-        return [Magnitudes(*each, self._weight_ratio, self._n_rows) for each in zip(sums, peaks, strict=True)]
-
-
-@kernel
-def _compute(
-    link: int,
-    target: Array,
-    weights: Array,
-    pairs: Array,
-    lanes: Array,
-    scratch: Array,
-    raw_scores: Array,
-    start: int,
-    stop: int,
-) -> None:
-    n_outputs, total_rows = raw_scores.shape
-    piece = start // PIECE_ROWS
-    values, piece_lanes = at(scratch[piece], 0), at(lanes[piece], 0)
-    for lane in range(n_outputs * 2 * SUM_LANES):
-        piece_lanes[lane] = 0.0
-    # Softmax has one output more than it needs, so plain Newton steps overshoot by this factor.
-    redundancy = n_outputs / (n_outputs - 1) if link == SOFTMAX else 1.0
-    for first in range(start, stop, TILE_ROWS):
-        n_rows, truth, weight = min(TILE_ROWS, stop - first), at(target, first), at(weights, first)
-        for output in range(n_outputs):
-            scores = at(raw_scores, output * total_rows + first)
-            for row in range(n_rows):
-                values[output * TILE_ROWS + row] = scores[row]
-        apply_link(link, values, n_outputs, TILE_ROWS, n_rows)
-        for output in range(n_outputs):
-            value, out = at(values, output * TILE_ROWS), at(pairs, 2 * (output * total_rows + first))
-            for row in range(n_rows):
-                predicted, wanted, row_weight = value[row], truth[row], weight[row]
-                wanted = where(link == SOFTMAX, np.float64(wanted == output), wanted)
-                curvature = where(link == IDENTITY, 1.0, redundancy * predicted * (1.0 - predicted))
-                out[2 * row] = (predicted - wanted) * row_weight
-                out[2 * row + 1] = max(curvature, MIN_CURVATURE) * row_weight
-            _add_magnitudes(out, 2 * n_rows, at(piece_lanes, output * 2 * SUM_LANES))
+def loss_of(name: str, n_classes: int, quantile: float, huber_delta: float, tweedie_power: float) -> Loss:
+    if name == "multiclass":  # Softmax has one output more than it needs, so Newton steps overshoot by this factor.
+        return Loss(name, *LOSSES[name], n_classes / (n_classes - 1), n_classes)
+    shapes = {"gamma": 2.0, "tweedie": tweedie_power, "mae": 0.5, "quantile": quantile, "huber": huber_delta}
+    return Loss(name, *LOSSES[name], shapes.get(name, 1.0))
 
 
 @inlined
-def _add_magnitudes(values: Pointer, count: int, lanes: Pointer) -> None:
-    for first in range(0, count, SUM_LANES):
-        for lane in range(min(SUM_LANES, count - first)):
-            magnitude, peak = np.float64(abs(values[first + lane])), lanes[SUM_LANES + lane]
-            lanes[lane] += magnitude
-            lanes[SUM_LANES + lane] = where(magnitude > peak, magnitude, peak)
+def derivatives(family: int, shape: float, predicted: float, wanted: float) -> tuple[float, float]:
+    """A row's gradient and hessian, for every family but TWEEDIE. No branches."""
+    error = predicted - wanted
+    clipped = where(error > shape, shape, where(error < -shape, -shape, error))
+    sided = where(error > 0, 1 - shape, where(error < 0, -shape, 0.0))
+    curvature = where(family == LOGISTIC, shape * predicted * (1.0 - predicted), 1.0)
+    return where(family == HUBER, clipped, where(family == PINBALL, sided, error)), max(curvature, MIN_CURVATURE)
+
+
+@inlined
+def tweedie_derivatives(power: float, score: float, predicted: float, wanted: float) -> tuple[float, float]:
+    scale = exp((1 - power) * score)
+    return scale * (predicted - wanted), scale * ((2 - power) * predicted + (power - 1) * wanted)
+
+
+def base_score(loss: Loss, target: Array, weights: Array, offsets: Array | None) -> Array:
+    """The constant raw score with the lowest loss."""
+    used = weights > 0
+    target, weights = target[used], weights[used]
+    shift = np.zeros(1) if offsets is None else offsets[0, used]
+    if loss.family == LOGISTIC:
+        totals = np.bincount(target.astype(np.int64), weights, minlength=max(loss.n_outputs, 2))
+        log_prior = np.log(np.maximum(totals / totals.sum(), MIN_PRIOR))
+        if loss.link == "softmax":
+            return np.asarray(log_prior)
+        best = log_prior[1] - log_prior[0]
+        if offsets is not None:
+            best = _root(lambda score: linked("sigmoid", shift[None] + score) - target, weights, best - shift)
+    elif loss.family == TWEEDIE:
+        middle = shift.mean()  # Taken out, so that no exponential overflows.
+        scales = weights * np.exp((1 - loss.shape) * (shift - middle))
+        best = math.log(np.sum(scales * target) / np.sum(scales * np.exp(shift - middle)) or MIN_PRIOR) - middle
+    elif loss.family == HUBER:
+        errors = target - shift
+        best = _root(lambda score: np.clip(score - errors, -loss.shape, loss.shape), weights, errors)
+    elif loss.family == PINBALL:
+        best = weighted_quantile(target - shift, weights, loss.shape)
+    else:
+        best = np.average(target - shift, weights=weights) if loss.family == SQUARED else 0.0
+    return np.array([best], np.float64)
+
+
+def _root(gradients: Callable[[float], Array], weights: Array, span: Array) -> float:
+    """Where, within the range of `span`, the rising sum of the gradients crosses zero."""
+    low, high = float(span.min()), float(span.max())
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if np.sum(gradients(middle) * weights) < 0 else (low, middle)
+    return high
+
+
+def leaf_step(loss: Loss, residuals: Array, weights: Array | None) -> float:
+    """For a loss that refits its leaves. Huber's is one step from the median (Friedman, 2001)."""
+    if loss.family == PINBALL:
+        return weighted_quantile(residuals, weights, loss.shape)
+    median = weighted_quantile(residuals, weights, 0.5)
+    return median + float(np.average(np.clip(residuals - median, -loss.shape, loss.shape), weights=weights))
+
+
+def weighted_quantile(values: Array, weights: Array | None, share: float) -> float:
+    """The lowest value at or below which that share of the weight lies."""
+    if weights is None:
+        place = math.ceil(share * len(values)) - 1
+        return float(np.partition(values, place)[place])
+    order = values.argsort()
+    reached = weights[order].cumsum()
+    return float(values[order[reached.searchsorted(share * reached[-1])]])

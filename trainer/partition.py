@@ -4,7 +4,8 @@ import numpy as np
 
 from treekiln.core.jit import helper, inlined
 from treekiln.core.simd import Pointer, at, prefetch
-from treekiln.trainer.workspace import MAX_SCORE_TASKS, NONE, Record, Workspace, count_in, new_task
+from treekiln.trainer.table import NONE
+from treekiln.trainer.workspace import MAX_SCORE_TASKS, Record, Workspace, count_in, new_task
 
 MIN_TASK_ROWS = 8192
 ROWS_AHEAD = 48
@@ -25,18 +26,34 @@ def plan_routing(work: Workspace) -> None:
 
 
 @helper
-def route(work: Workspace, task: Record) -> None:
+def route(work: Workspace, task: Record, thread: int) -> None:
     """Copy a task's rows to `routed`: those that go left from its start, the others backwards from its end."""
-    bins, goes_left = at(work.table.by_feature[work.nodes[task.node].feature], 0), at(work.goes_left[task.node], 0)
+    table, goes_left = work.table, at(work.goes_left[task.node], 0)
+    feature, sides = table.features[work.nodes[task.node].feature], at(work.side_scratch[thread], 0)
+    entries = range(feature.first_entry, feature.first_entry + feature.n_entries)
+    is_listed = feature.column == len(table.by_column)
+    values = at(work.column_scratch[thread], 0) if is_listed else at(table.by_column[feature.column], 0)
+    if is_listed:  # Spread it into a column, which is 1 where a row does not go the usual way.
+        sides[0], sides[1] = goes_left[feature.usual_bin], 1 - goes_left[feature.usual_bin]
+        for entry in entries:
+            values[table.entry_rows[entry]] = goes_left[table.entry_bins[entry]] ^ sides[0]
+    elif feature.usual_bin != NONE:
+        for cell in range(work.side_scratch.shape[1]):
+            own = cell + table.column_start[feature.column] - feature.first_cell
+            sides[cell] = goes_left[own if 0 <= own < feature.n_bins else feature.usual_bin]
+    else:
+        sides = goes_left
     rows, routed, n_rows = at(work.order, task.start), at(work.routed, task.start), task.stop - task.start
     n_left = np.int64(0)
     for index in range(n_rows):
-        prefetch(bins, rows[index + ROWS_AHEAD])
+        prefetch(values, rows[index + ROWS_AHEAD])
         row = rows[index]
-        step = np.int64(goes_left[bins[row]])
+        step = np.int64(sides[values[row]])
         routed[n_left] = routed[n_rows - 1 - index + n_left] = row
         n_left += step
     task.n_left = n_left
+    for entry in entries:
+        values[table.entry_rows[entry]] = 0
 
 
 @helper

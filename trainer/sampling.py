@@ -7,7 +7,7 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.jit import inlined, kernel
-from treekiln.core.simd import at
+from treekiln.core.simd import at, where
 
 
 def stream_key(seed: int, purpose: str, number: int = 0) -> int:
@@ -27,15 +27,23 @@ def draw_rows(key: int, eligible: Array, share: float) -> tuple[Array, int]:
     return order, _draw_rows(key, eligible, float(share), order, others)
 
 
-def hold_out(key: int, eligible: Array, classes: Array | None, share: float) -> Array:
-    """Mark a share of the eligible rows of each class, rounded down so that rare classes stay in training."""
-    rows = np.flatnonzero(eligible)
-    groups = np.zeros(len(rows), np.int64) if classes is None else classes[rows].astype(np.int64)
-    shuffled = rows[np.argsort(groups + uniform(key, len(eligible))[rows] / 2, kind="stable")]
-    held = np.zeros(len(eligible), bool)
-    for members in np.split(shuffled, np.cumsum(np.bincount(groups))):
-        held[members[: int(len(members) * share)]] = True
-    return held
+def draw_by_gradient(
+    key: int, eligible: Array, pairs: Array, top_share: float, other_share: float
+) -> tuple[Array, int]:
+    """Gradient-based one-side sampling (Ke et al., 2017). Return what `draw_rows` does.
+
+    The rows of largest gradient are kept and others are drawn. In `pairs`, those drawn are scaled up to stand for
+    all others, and the rest become zero.
+    """
+    sizes = np.abs(pairs[0, :, 0]) if len(pairs) == 1 else np.abs(pairs[:, :, 0]).sum(axis=0)
+    ranked = sizes[eligible]
+    n_top = max(1, int(top_share * len(ranked)))
+    ranked.partition(len(ranked) - n_top)
+    cut = ranked[-n_top]
+    tie_share = np.count_nonzero(ranked[-n_top:] == cut) / np.count_nonzero(ranked == cut)
+    factors = np.empty(len(sizes), np.float32)
+    _goss_factors(key, eligible, sizes, cut, tie_share, other_share / (1 - top_share), factors, pairs)
+    return draw_rows(key, factors > 0, 1)
 
 
 @inlined
@@ -62,3 +70,20 @@ def _draw_rows(key: int, eligible: Array, share: float, order: Array, scratch: A
     for index in range(len(eligible) - n_drawn):
         drawn[n_drawn + index] = others[index]
     return n_drawn
+
+
+@kernel
+def _goss_factors(
+    key: int, eligible: Array, sizes: Array, cut: float, tie_share: float, chance: float, factors: Array, pairs: Array
+) -> None:
+    size, factor, is_eligible = at(sizes, 0), at(factors, 0), at(eligible, 0)
+    for row in range(len(sizes)):
+        luck = _uniform(key, row)
+        top_chance = where(size[row] > cut, 1.0, where(size[row] == cut, tie_share, 0.0))
+        is_drawn = luck < top_chance + (1 - top_chance) * chance
+        factor[row] = where(luck < top_chance, 1.0, is_drawn / chance) * is_eligible[row]
+    for output in range(len(pairs)):
+        pair = at(pairs[output], 0)
+        for row in range(len(sizes)):
+            pair[2 * row] *= factor[row]
+            pair[2 * row + 1] *= factor[row]

@@ -1,14 +1,15 @@
 """Find the best split of each open node.
 
 The gain is `GL²/(HL + λ) + GR²/(HR + λ) - G²/(H + λ)`. A group's gain is the sum over those of its nodes that
-allow the split; the others stay whole.
+allow the split; the others stay whole. With an L1 penalty or monotone features, each term is instead the loss that
+the side's best allowed step saves.
 """
 
 from typing import NamedTuple
 
 from treekiln.core.jit import helper, inlined
 from treekiln.core.links import ROUNDER, ROUNDER_BITS
-from treekiln.core.simd import at, bits_as_float, float_as_bits
+from treekiln.core.simd import Pointer, at, bits_as_float, float_as_bits
 from treekiln.trainer.candidates import (
     CATEGORY_SET,
     LEFT_GRADIENTS,
@@ -17,12 +18,14 @@ from treekiln.trainer.candidates import (
     mark_left,
     sum_left,
 )
+from treekiln.trainer.constraints import best_step, may_use, saving
 from treekiln.trainer.histograms import finish_feature
+from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import Record, Workspace, cells_of, count_in, hessian_in, new_task
 
 MIN_TASK_CELLS = 4000
 ROUNDING_ALLOWANCE = 1e-12  # A gain this small beside the parent's own score is noise.
-INDEX_BITS = 0x7FFF  # The lowest bits of a gain give way to its candidate's number.
+INDEX_BITS = 0x1FFFF  # The lowest bits of a gain give way to its candidate's number.
 
 
 class _Parent(NamedTuple):
@@ -38,29 +41,37 @@ class _Parent(NamedTuple):
     count_bits: int
     gradient_unit: float
     hessian_unit: float
+    limits: tuple[float, float, float]  # as `best_step` takes them
+    direction: int
 
 
 @inlined
-def _parent(tree: Record, node: Record, kind: int) -> _Parent:
+def _parent(work: Workspace, index: int, feature: int, kind: int) -> _Parent:
+    tree, node = work.tree[0], work.nodes[index]
     gradient, hessian = node.gradient * tree.gradient_unit, hessian_in(tree, node.packed)
-    score = gradient * gradient / (hessian + tree.reg_lambda)
+    curvature, limits = hessian + tree.reg_lambda, (tree.reg_alpha, node.low, node.high)
+    score = gradient * gradient / curvature
+    if tree.bounded:
+        score = saving(gradient, curvature, tree.reg_alpha, best_step(gradient, curvature, limits))
     return _Parent(
         gradient,
         hessian,
-        count_in(tree, node.packed) - tree.min_samples_leaf,
+        count_in(tree, node.packed) - tree.min_samples_leaf if may_use(work, index, feature) else 0,
         tree.min_samples_leaf,
         max(tree.min_child_weight, tree.hessian_unit),
         # A set chosen by its own gradients looks better than it is.
         tree.reg_lambda + (tree.category_smoothing if kind == CATEGORY_SET else 0.0),
-        score * (1 + ROUNDING_ALLOWANCE) + tree.min_split_gain,
+        score + abs(score) * ROUNDING_ALLOWANCE + tree.min_split_gain,
         tree.count_bits,
         tree.gradient_unit,
         tree.hessian_unit,
+        limits,
+        work.constraints.directions[feature],
     )
 
 
 @inlined
-def _surplus(parent: _Parent, fixed_gradient: int, packed: int) -> float:
+def _surplus(parent: _Parent, fixed_gradient: int, packed: int, bounded: bool) -> float:
     """A candidate's gain beyond `min_split_gain`, or 0 if it has none or is not allowed. No branches."""
     n_rows = packed & (1 << parent.count_bits) - 1
     # AVX2 has no conversion from int64, but sums stay below 2**51, where this one is exact.
@@ -68,8 +79,18 @@ def _surplus(parent: _Parent, fixed_gradient: int, packed: int) -> float:
     left_hessian = (bits_as_float((packed >> parent.count_bits) + ROUNDER_BITS) - ROUNDER) * parent.hessian_unit
     right_gradient, right_hessian = parent.gradient - left_gradient, parent.hessian - left_hessian
     left, right = left_hessian + parent.penalty, right_hessian + parent.penalty
-    score = (left_gradient * left_gradient * right + right_gradient * right_gradient * left) / (left * right)
-    allowed = (n_rows >= parent.min_rows) & (n_rows <= parent.max_rows) & (score > parent.score_to_beat)
+    allowed = (n_rows >= parent.min_rows) & (n_rows <= parent.max_rows)
+    if bounded:
+        left_step, right_step = (
+            best_step(left_gradient, left, parent.limits),
+            best_step(right_gradient, right, parent.limits),
+        )
+        score = saving(left_gradient, left, parent.limits[0], left_step)
+        score += saving(right_gradient, right, parent.limits[0], right_step)
+        allowed &= parent.direction * (right_step - left_step) >= 0
+    else:
+        score = (left_gradient * left_gradient * right + right_gradient * right_gradient * left) / (left * right)
+    allowed &= score > parent.score_to_beat
     allowed &= (left_hessian >= parent.min_hessian) & (right_hessian >= parent.min_hessian)
     return float(score - parent.score_to_beat) if allowed else 0.0
 
@@ -87,38 +108,62 @@ def _group_end(tree: Record, group: int) -> int:
 @helper
 def plan_scanning(work: Workspace) -> None:
     tree = work.tree[0]
-    n_cells = tree.n_open * work.table.first_cell[-1] * tree.n_features // len(work.features)
+    n_cells = tree.n_open * work.table.column_start[-1] * tree.n_features // len(work.features)
     n_tasks = min(max(1, n_cells // MIN_TASK_CELLS), tree.n_threads, tree.n_features) if tree.n_open else 0
     for index in range(n_tasks):
         task = new_task(work)
-        task.first_feature = tree.n_features * index // n_tasks
-        task.stop_feature = tree.n_features * (index + 1) // n_tasks
+        task.first, task.last = tree.n_features * index // n_tasks, tree.n_features * (index + 1) // n_tasks - 1
 
 
 @helper
 def scan(work: Workspace, task: Record, thread: int) -> None:
     tree, gains = work.tree[0], at(work.float_scratch[thread], 0)
-    gradients, packed = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
-    for drawn in range(task.first_feature, task.stop_feature):
+    sums = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
+    for drawn in range(task.first, task.last + 1):
         feature = work.features[drawn]
         finish_feature(work, feature)
         for group in range(n_groups_of(tree)):
-            members = work.open_nodes[group : _group_end(tree, group)]
-            candidates = list_candidates(work, members, feature, thread)
-            best = 0
-            for member in range(len(members)):
-                node = work.nodes[members[member]]
-                parent = _parent(tree, node, candidates.kind)
-                best = 0
-                for index in range(sum_left(work, candidates, cells_of(work, node.slot, feature), thread)):
-                    gain = _surplus(parent, gradients[index], packed[index])
-                    if member > 0:
-                        gain += gains[index]
-                    gains[index] = gain
-                    # As integers, gains keep their order and their maximum vectorises. The first of equals wins.
-                    best = max(best, (float_as_bits(gain) | INDEX_BITS) - index)
+            members, best = work.open_nodes[group : _group_end(tree, group)], 0
+            if len(members) > 1 or not _is_too_sparse(work, work.nodes[members[0]], feature):
+                candidates = list_candidates(work, members, feature, thread)
+                for member in range(len(members)):
+                    parent = _parent(work, members[member], feature, candidates.kind)
+                    count = sum_left(
+                        work, candidates, cells_of(work, work.nodes[members[member]].slot, feature), thread
+                    )
+                    if tree.bounded:  # A constant flag, so that each call becomes a loop of its own.
+                        best = _add_gains(parent, sums, count, gains, member > 0, True)
+                    else:
+                        best = _add_gains(parent, sums, count, gains, member > 0, False)
             choice = work.choices[group, drawn]
             choice.gain, choice.candidate = bits_as_float(best & ~INDEX_BITS), INDEX_BITS - (best & INDEX_BITS)
+
+
+@inlined
+def _is_too_sparse(work: Workspace, node: Record, feature: int) -> bool:
+    """Whether too few rows lie outside the feature's usual bin to make a leaf."""
+    tree, usual_bin = work.tree[0], work.table.features[feature].usual_bin
+    if usual_bin == NONE:
+        return False
+    return bool(
+        count_in(tree, node.packed - cells_of(work, node.slot, feature)[2 * usual_bin + 1]) < tree.min_samples_leaf
+    )
+
+
+@inlined
+def _add_gains(
+    parent: _Parent, sums: tuple[Pointer, Pointer], count: int, gains: Pointer, to_others: bool, bounded: bool
+) -> int:
+    """Return the best gain so far, as bits that end in its candidate's number counted down."""
+    best = 0
+    for index in range(count):
+        gain = _surplus(parent, sums[0][index], sums[1][index], bounded)
+        if to_others:
+            gain += gains[index]
+        gains[index] = gain
+        # As integers, gains keep their order and their maximum vectorises. The first of equals wins.
+        best = max(best, (float_as_bits(gain) | INDEX_BITS) - index)
+    return best
 
 
 @helper
@@ -138,7 +183,9 @@ def choose_split(work: Workspace, group: int) -> None:
         sum_left(work, candidates, cells_of(work, node.slot, feature), 0)
         node.left_gradient = work.int_scratch[0, LEFT_GRADIENTS, candidate]
         node.left_packed = work.int_scratch[0, LEFT_PACKED, candidate]
-        surplus = _surplus(_parent(tree, node, candidates.kind), node.left_gradient, node.left_packed)
+        surplus = _surplus(
+            _parent(work, index, feature, candidates.kind), node.left_gradient, node.left_packed, tree.bounded != 0
+        )
         node.gain = surplus + tree.min_split_gain if surplus > 0 else 0.0
         node.feature, node.bin = feature, candidate % candidates.n_plain
         mark_left(work, candidates, candidate, 0, at(work.goes_left[index], 0))

@@ -13,16 +13,17 @@ from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.jit import aligned_zeros, inlined
 from treekiln.core.params import Growth
 from treekiln.core.simd import Pointer, at
-from treekiln.trainer.binning import BinnedTable
+from treekiln.trainer.bundles import BUNDLE_CELLS
+from treekiln.trainer.table import BinnedTable
 
 Record = Any  # One element of a structured array.
 
 START, BUILD, SCAN, ROUTE, PLACE, SCORE, DONE = range(7)  # the grower's steps
-NONE = -1
 MAX_SCORE_TASKS = 64
 MAX_SET_SIZE = 32  # categories on the left of a split
 CHUNK_ROWS = 2040  # rows whose gradients are gathered together
 PAIRS_AHEAD = 128  # how far past its rows a task reads `order`, to prefetch
+MIN_NARROW_ROWS = 1000  # With fewer, or with many cells, flushing narrow cells costs more than they save.
 HISTOGRAM_BUDGET = 1 << 29  # Past these bytes, a leaf's histogram is rebuilt when needed instead of kept.
 
 
@@ -34,10 +35,16 @@ class TreeRules(NamedTuple):
     min_child_weight: float
     min_split_gain: float
     reg_lambda: float
+    reg_alpha: float
     learning_rate: float
     max_step: float  # the largest leaf value before shrinkage
     min_category_rows: int
     category_smoothing: float
+
+
+class Constraints(NamedTuple):
+    directions: Array  # (n_features,) 1 where a feature may only raise the score, -1 where only lower it, else 0
+    feature_sets: Array  # (n_features, n_words) int64 bits: the interaction sets that each is in; no words if none
 
 
 def _record(ints: str, floats: str = "") -> np.dtype[Any]:
@@ -46,17 +53,22 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
 
 TREE = _record(
     "oblivious by_depth max_leaves max_depth min_samples_leaf min_category_rows n_threads batch_size reserved_slots "
-    "coarse count_bits output n_features n_drawn "
+    "bounded row_width min_narrow_rows coarse count_bits output n_features n_columns n_drawn "
     "step n_tasks n_nodes n_leaves n_frontier n_batch n_builds n_open n_free_slots level",
-    "min_child_weight min_split_gain reg_lambda learning_rate max_step category_smoothing gradient_unit hessian_unit",
+    "min_child_weight min_split_gain reg_lambda reg_alpha learning_rate max_step category_smoothing "
+    "gradient_unit hessian_unit",
 )
 # A node's rows are order[start:stop]. Those that its sums count come first; the rest (validation rows, rows not
 # drawn) only travel along to have their scores updated. `child` is the left child, and the right one follows it.
+# Its step lies between `low` and `high`, which monotone splits above it have set.
 NODE = _record(
-    "start stop depth slot gradient packed leaf parent_split child feature bin left_gradient left_packed", "gain"
+    "start stop depth slot gradient packed leaf parent_split child feature bin left_gradient left_packed",
+    "gain low high",
 )
 BUILD_JOB = _record("node sibling first_spare n_spare")
-TASK = _record("node slot start stop first_feature stop_feature n_left left_to right_to")
+TASK = _record(
+    "node slot start stop first last n_left left_to right_to"
+)  # `first` to `last`: drawn columns or features
 CHOICE = _record("candidate", "gain")
 SPLIT = _record("node feature bin missing_left left right", "gain")
 LEAF = _record("node n_rows", "value")
@@ -65,12 +77,15 @@ LEAF = _record("node n_rows", "value")
 class Workspace(NamedTuple):
     tree: Array  # one TREE: the rules and the progress
     table: BinnedTable
+    constraints: Constraints
     pairs: Array  # (n_outputs, n_rows, 2) gradients and hessians
     raw_scores: Array  # (n_outputs, n_rows)
     features: Array  # those drawn for this tree, ascending
+    columns: Array  # theirs, ascending
     order: Array  # row numbers, grouped by node, and then padding
     routed: Array  # scratch for `order`
     nodes: Array
+    node_sets: Array  # (n_nodes, n_words): the interaction sets that hold every feature above each node
     goes_left: Array  # (n_nodes, n_bins): each node's best split, as an answer per bin
     frontier: Array  # a heap of the leaves that can be split
     batch: Array  # the nodes being expanded
@@ -86,18 +101,26 @@ class Workspace(NamedTuple):
     int_scratch: Array  # (n_threads, 4, size)
     float_scratch: Array  # (n_threads, 2, size)
     pair_scratch: Array  # (n_threads, 2 * CHUNK_ROWS)
+    side_scratch: Array  # (n_threads, BUNDLE_CELLS)
+    column_scratch: Array  # (n_threads, n_rows) if any feature is listed; zero between tasks
 
 
 def allocate(
-    table: BinnedTable, pairs: Array, raw_scores: Array, rules: TreeRules, n_threads: int, batch_size: int
+    table: BinnedTable,
+    pairs: Array,
+    raw_scores: Array,
+    rules: TreeRules,
+    constraints: Constraints,
+    n_threads: int,
+    batch_size: int,
 ) -> Workspace:
-    n_rows, n_features = table.by_row.shape
+    (n_rows, n_columns), n_features, n_cells = table.by_row.shape, len(table.features), int(table.column_start[-1])
     if pairs.shape != (*raw_scores.shape, 2) or raw_scores.shape[1] != n_rows or len(raw_scores) > MAX_OUTPUTS:
         raise ValueError("The gradients and scores do not match the table.")
     oblivious, max_leaves = rules.growth == "oblivious", min(rules.max_leaves, max(n_rows, 2))
     batch_size = max_leaves if oblivious else min(batch_size, max_leaves)
     n_nodes = 1 + 2 * max_leaves * (1 if oblivious or batch_size == 1 else 3)  # room for wasted speculation
-    max_bins, slot_size = int(np.diff(table.first_cell).max()), -(-2 * int(table.first_cell[-1]) // 8) * 8
+    max_bins, slot_size = int(table.features["n_bins"].max()), -(-2 * n_cells // 8) * 8
     # An oblivious level is scanned as a whole, so it keeps every histogram.
     reserved_slots = 0 if oblivious else 2 * batch_size
     n_slots = reserved_slots + (max_leaves if oblivious else min(max_leaves, HISTOGRAM_BUDGET // (8 * slot_size)))
@@ -105,6 +128,12 @@ def allocate(
 
     tree = np.zeros(1, TREE)
     derived = {"oblivious": oblivious, "by_depth": rules.growth != "leafwise", "max_leaves": max_leaves}
+    row_width = max(1, n_columns + len(table.row_cells) // n_rows)
+    derived |= {
+        "bounded": rules.reg_alpha > 0 or constraints.directions.any(),
+        "row_width": row_width,
+        "min_narrow_rows": max(MIN_NARROW_ROWS, 4 * n_cells // row_width),
+    }
     sizes = {"n_threads": n_threads, "batch_size": batch_size, "reserved_slots": reserved_slots}
     for name, value in (rules._asdict() | derived | sizes).items():
         if name != "growth":
@@ -112,12 +141,15 @@ def allocate(
     return Workspace(
         tree=tree,
         table=table,
+        constraints=constraints,
         pairs=pairs,
         raw_scores=raw_scores,
         features=np.arange(n_features),
+        columns=np.arange(n_columns + 1),
         order=np.zeros(n_rows + PAIRS_AHEAD + 1, np.uint32),
         routed=np.empty(n_rows, np.uint32),
         nodes=np.zeros(n_nodes, NODE),
+        node_sets=np.full((n_nodes, constraints.feature_sets.shape[1]), -1, np.int64),
         goes_left=np.zeros((n_nodes, max_bins), np.uint8),
         frontier=np.zeros(max_leaves + 1, np.int64),
         batch=np.zeros(max_leaves + 1, np.int64),
@@ -133,18 +165,19 @@ def allocate(
         int_scratch=aligned_zeros((n_threads, 4, scratch_size), np.int64),
         float_scratch=aligned_zeros((n_threads, 2, scratch_size), np.float64),
         pair_scratch=aligned_zeros((n_threads, 2 * CHUNK_ROWS), np.float32),
+        side_scratch=np.zeros((n_threads, BUNDLE_CELLS), np.uint8),
+        column_scratch=np.zeros((n_threads, len(table.row_start) - 1), table.by_column.dtype),
     )
 
 
 @inlined
 def cells_of(work: Workspace, slot: int, feature: int) -> Pointer:
-    return at(work.histograms, slot * work.histograms.shape[1] + 2 * at(work.table.first_cell, feature)[0])
+    return at(work.histograms, slot * work.histograms.shape[1] + 2 * work.table.features[np.uint64(feature)].first_cell)
 
 
 @inlined
 def n_bins_of(work: Workspace, feature: int) -> int:
-    first_cell = at(work.table.first_cell, feature)
-    return int(first_cell[1] - first_cell[0])
+    return int(work.table.features[np.uint64(feature)].n_bins)
 
 
 @inlined

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from treekiln.core.aliases import Array, CategoryNumbers
 from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
 from treekiln.core.errors import DataError, listing, quote
 from treekiln.core.schema import Column, Schema
-from treekiln.core.tables.sources import Source, as_table, n_rows_of
+from treekiln.core.tables.sources import Source, as_table, beside, n_rows_of
 from treekiln.core.tables.table import Cells, Table
 
 BATCH_VALUES = 1 << 22
@@ -44,6 +44,18 @@ class FeatureBatches:
         size = max(1, BATCH_VALUES // self._schema.n_features)
         for start in range(0, max(self.n_rows, 1), size):
             yield self._schema.with_derived(self._columns_of(slice(start, start + size)))
+
+    def as_sparse(self) -> Any:
+        """All features as one CSC matrix, if the source is sparse and what it leaves out are zeros. Else None."""
+        if not hasattr(self._matrix, "tocsc") or self._schema.absent_is_missing:
+            return None
+        columns, width = cast(Any, self._matrix).tocsc(), len(self._schema.columns)
+        if self._encoded or self._schema.derived:
+            order = np.arange(self._schema.n_features)
+            changed = [*self._encoded, *order[width:]]
+            order[changed] = width + np.arange(len(changed))
+            columns = beside(columns, np.concatenate([batch[:, changed] for batch in self]))[:, order]
+        return columns
 
     def _columns_of(self, rows: slice) -> Array:
         if self._matrix is None:

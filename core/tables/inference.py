@@ -16,7 +16,8 @@ from treekiln.core.schema import Column
 from treekiln.core.tables.encoding import number_reader, plain_numbers
 from treekiln.core.tables.table import Cells, first_row, unusable
 
-MAX_CATEGORIES = 10_000
+MAX_CATEGORIES = 50_000
+MIN_IDS, ID_SHARE = 30, 0.9  # So many categories, in such a share of the rows, are ids.
 STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case, up to this share are slips.
 
 _CURRENCY = "[$€£¥]?"
@@ -121,6 +122,7 @@ def _categories(cells: Cells) -> tuple[str, ...]:
     commonest = {fold(text): count for text, count in reversed(counts.most_common())}
     # A slip such as "PARIS" among many "Paris" gets no category of its own, and so is read as the usual spelling.
     counts = Counter({text: count for text, count in counts.items() if count > STRAY_SHARE * commonest[fold(text)]})
-    # Ties at the limit all go, so row order does not matter and a column of unique ids keeps nothing.
-    too_rare = counts.most_common(MAX_CATEGORIES + 1)[-1][1] if len(counts) > MAX_CATEGORIES else 0
+    too_rare = int(len(counts) >= max(MIN_IDS, ID_SHARE * counts.total()))
+    if len(counts) > MAX_CATEGORIES:  # Ties at the limit all go, so that row order does not matter.
+        too_rare = counts.most_common(MAX_CATEGORIES + 1)[-1][1]
     return tuple(sorted(text for text, count in counts.items() if count > too_rare))

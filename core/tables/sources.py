@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from treekiln.core.aliases import Array
 from treekiln.core.errors import DataError, quote
 from treekiln.core.files import read_file
 from treekiln.core.schema import fold_name
@@ -72,6 +74,28 @@ def as_table(source: Source) -> Table:
         return source[:, position] if isinstance(source, np.ndarray) else source[:, [position]].toarray()[:, 0]
 
     return Table(None, LazyColumns(source.shape[1], column), source.shape[0])
+
+
+def with_column(source: Source, name: str, values: Array, position: int | None = None) -> Source:
+    """Insert a column, by default as the last."""
+    width = len(as_table(source).columns)
+    order = [*range(width)]
+    order.insert(width if position is None else position, width)
+    if isinstance(source, Table):
+        names, columns = [*(source.names or map(source.name_of, range(width))), name], [*source.columns, values]
+        return replace(
+            source, names=source.names and [names[at] for at in order], columns=[columns[at] for at in order]
+        )
+    if isinstance(source, np.ndarray):
+        return np.insert(source.astype(np.float64, copy=False), order.index(width), values, axis=1)
+    return beside(source, values[:, None])[:, order].tocsr()
+
+
+def beside(sparse: Any, dense: Array) -> Any:
+    """A sparse matrix with further columns."""
+    import scipy.sparse  # Whoever has such a matrix has SciPy.
+
+    return scipy.sparse.hstack([sparse, scipy.sparse.csc_matrix(dense)], format="csc")
 
 
 def header_of(path: Path, expected: Sequence[str]) -> list[str] | None:

@@ -1,6 +1,6 @@
-"""Read the columns that steer training: the target, the weights and the validation flags."""
+"""Read the columns that steer training: the target, weights, groups, times and validation flags."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +10,19 @@ from treekiln.core.aliases import Array, Label
 from treekiln.core.cells import BOOLEANS, BadCell, category_text, exact_number, fold
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.core.forest import MAX_OUTPUTS
-from treekiln.core.params import Objective
-from treekiln.core.tables.encoding import numbers_of
+from treekiln.core.params import CLASSIFYING
+from treekiln.core.tables.encoding import encode_column, numbers_of
 from treekiln.core.tables.inference import distinct_texts, infer_column
 from treekiln.core.tables.table import Cells, cells_of, first_row
 
 MAX_MAGNITUDE = 1e18  # A weight times a residual must fit a float32.
 MAX_GUESSED_CLASSES = 10
+MAX_RELEVANCE = 30
 _FLAGS = {**dict.fromkeys(["1", "true", "yes", "valid"], True), **dict.fromkeys(["0", "false", "no", "train"], False)}
 
 
 class Target(NamedTuple):
-    objective: Objective
+    objective: str
     classes: tuple[Label, ...] | None
     values: Array  # float64: the number, or the class's position
 
@@ -41,16 +42,19 @@ def vector_cells(name: str, values: Any, n_rows: int) -> Cells:
     return cells_of(name, values)
 
 
-def read_target(cells: Cells, objective: Objective, positive_class: Label | None) -> Target:
+def read_target(cells: Cells, objective: str, positive_class: Label | None) -> Target:
     if objective == "auto" and positive_class is not None:
         objective = "binary"
-    if objective == "regression" or (objective == "auto" and _holds_quantities(cells)):
-        return Target("regression", None, _finite_numbers(cells))
+    if objective == "auto" and _holds_quantities(cells):
+        objective = "regression"
+    if objective not in ("auto", *CLASSIFYING):
+        return Target(objective, None, _quantities(cells, objective))
     labels, positions = _labels(cells)
     classes = sorted(set(labels))
     holds = f"The target {quote(cells.name)} has {len(classes)} different values: {listing(classes, 6)}."
     if len(classes) < 2:
-        raise DataError(f"{holds} A classifier needs rows of at least two classes.", cells.name)
+        problem = f"The target {quote(cells.name)} has one class, {listing(classes)}."
+        raise DataError(f"{problem} A classifier needs rows of at least two classes.", cells.name)
     if len(classes) > MAX_OUTPUTS:
         raise DataError(f"{holds} The limit is {MAX_OUTPUTS} classes; for a quantity, use regression.", cells.name)
     if objective != "multiclass" and len({fold(str(label)) for label in classes}) < len(classes):
@@ -68,14 +72,14 @@ def read_target(cells: Cells, objective: Objective, positive_class: Label | None
     return Target(objective, tuple(classes), np.array(_positions_among(classes, labels), np.float64)[positions])
 
 
-def read_more_targets(cells: Cells, known: Target) -> Array:
-    """Read a validation set's targets as the training set's were."""
-    if known.classes is None:
-        return _finite_numbers(cells)
+def read_more_targets(cells: Cells, objective: str, classes: Sequence[Label] | None) -> Array:
+    """Read further rows' targets as the training set's were."""
+    if classes is None:
+        return _quantities(cells, objective)
     labels, positions = _labels(cells)
-    codes = _positions_among(known.classes, labels)
+    codes = _positions_among(classes, labels)
     if None in codes:
-        problem = BadCell(f"a class that training lacks. The classes are {listing(known.classes)}; drop or relabel it.")
+        problem = BadCell(f"a class that training lacks. The classes are {listing(classes)}; drop or relabel it.")
         raise problem.at(cells.name, first_row(positions, codes.index(None)), labels[codes.index(None)])
     return np.array(codes, np.float64).take(positions)
 
@@ -84,6 +88,37 @@ def read_weights(cells: Cells) -> Array:
     weights = _finite_numbers(cells)
     _refuse_first(weights < 0, cells, "but a weight cannot be negative. Use 0 to leave a row out.")
     return weights
+
+
+def class_factors(wanted: str | Mapping[Label, float], classes: Sequence[Label]) -> Array | None:
+    """Each class's weight, or None for "balanced"."""
+    if isinstance(wanted, str):
+        return None
+    factors = np.ones(len(classes))
+    for (label, factor), position in zip(wanted.items(), _positions_among(classes, list(wanted)), strict=True):
+        if position is None:
+            raise ParameterError(f"class_weight names {quote(label)}. Use one of {listing(classes)}.", "class_weight")
+        factors[position] = factor
+    return factors
+
+
+def read_groups(cells: Cells) -> Array:
+    """Number the groups in the order in which they first appear."""
+    texts, positions = distinct_texts(cells)
+    if None in texts:
+        raise _missing(cells, first_row(positions, texts.index(None)))
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(text, len(numbers)) for text in texts]).take(positions)
+
+
+def read_times(cells: Cells) -> Array:
+    column = infer_column(cells)
+    if column.kind == "category":
+        raise DataError(f"The time column {quote(cells.name)} holds text. Give dates or numbers.", cells.name)
+    times = encode_column(column, cells)
+    if np.isnan(times).any():
+        raise _missing(cells, int(np.argmax(np.isnan(times))))
+    return times
 
 
 def read_flags(cells: Cells) -> Array:
@@ -114,6 +149,20 @@ def _holds_quantities(cells: Cells) -> bool:
         return len(distinct) == 1 and distinct[0] not in (0, 1)  # Only zeros, or only ones, is a class gone missing.
     counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
     return not (counted and len(distinct) <= min(MAX_GUESSED_CLASSES, len(numbers) / 2))
+
+
+def _quantities(cells: Cells, objective: str) -> Array:
+    numbers = _finite_numbers(cells)
+    if objective in ("poisson", "tweedie"):
+        _refuse_first(
+            numbers < 0, cells, f"but a {objective} target cannot be negative. Correct it, or use regression."
+        )
+    elif objective == "gamma":
+        _refuse_first(numbers <= 0, cells, "but a gamma target must be positive. Correct it, or use tweedie for zeros.")
+    elif objective == "lambdarank":
+        problem = f"but relevance goes from 0 to {MAX_RELEVANCE}. Grade it so or, unless you rank, set `objective`."
+        _refuse_first((numbers < 0) | (numbers > MAX_RELEVANCE), cells, problem)
+    return numbers
 
 
 def _labels(cells: Cells) -> tuple[list[Any], Array]:

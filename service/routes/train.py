@@ -12,8 +12,9 @@ from treekiln.service.bodies import check_size, is_json, spool_body
 from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.jobs import ENDED, Jobs, Status, too_late_to_cancel
 from treekiln.service.messages import JobList, JobReply, TrainingRows, TrainOptions
+from treekiln.service.references import parse_reference
 from treekiln.service.replies import json_reply, to_json
-from treekiln.service.state import ServiceParameter
+from treekiln.service.state import Service, ServiceParameter
 from treekiln.service.training_orders import read_order
 
 POLL_S = 0.03
@@ -40,6 +41,8 @@ async def train(request: Request, service: ServiceParameter) -> Response:
             if has_json := is_json(request, file.read(1000)):
                 check_size(request, table.stat().st_size, "max_request_mb")
         options, order = await service.admission.run(read_order, request.query_params.multi_items(), table, has_json)
+        if options.init_model is not None:
+            order["arguments"]["init_model"] = await asyncio.to_thread(_file_of, service, options.init_model)
         plan = {"order": order, **options.model_dump(include={"name", "promote", "force"})}
         status = await asyncio.to_thread(service.jobs.submit, table, options.name, plan)
     except BaseException:
@@ -50,6 +53,11 @@ async def train(request: Request, service: ServiceParameter) -> Response:
     status = await _outcome(service.jobs, status["id"])
     http_status = 201 if status["state"] == "succeeded" else status_of(status["code"])
     return json_reply(status, http_status, HEADERS.get(http_status))
+
+
+def _file_of(service: Service, reference: str) -> str:
+    """The version is settled now, whatever happens to its alias while the job waits."""
+    return str(service.registry.current().resolve(parse_reference(reference)).path)
 
 
 @router.get("/train", response_model=JobList)

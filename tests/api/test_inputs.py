@@ -267,7 +267,6 @@ def test_prediction_errors_name_the_cause(named, X, cause):
         (MATRIX, {"y": MATRIX_Y, "weight": np.zeros(200)}, "No row is left to train on"),
         (MATRIX, {"y": MATRIX_Y, "categorical": [3]}, "numbers from 0 to 2"),
         (MATRIX, {"y": MATRIX_Y, "valid": MATRIX}, "`valid` must be"),
-        (MATRIX, {"y": MATRIX_Y, "group": [200]}, "ranking"),
         (FRAME, {"target": "paid", "valid": "city"}, "marks validation rows"),
         (FRAME, {"target": "city", "valid": FRAME.assign(city="Rome")}, "a class that training lacks"),
     ],

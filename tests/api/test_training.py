@@ -89,7 +89,7 @@ def test_more_categories_than_a_byte_holds():
     X = (np.arange(9000.0) % 300)[:, None]
     y = 4.0 * np.isin(X[:, 0], [3, 259, 299])
     # Gradients are float32.
-    assert_allclose(tk.train(X, y, categorical=[0], **STUMP).predict(X), y, rtol=0, atol=1e-6)
+    assert_allclose(tk.train(X, y, categorical=[0], max_categories=1000, **STUMP).predict(X), y, rtol=0, atol=1e-6)
 
 
 def test_many_rare_classes_without_a_penalty_stay_finite():

@@ -48,7 +48,7 @@ def test_round_trip(content):
         assert_array_equal(getattr(forest, name), getattr(FOREST, name), strict=True)
 
 
-@pytest.mark.parametrize("classes", [(False, True), (0, 1), (0.5, 2), ("0", "1"), (2**63, 2**64 + 1)])
+@pytest.mark.parametrize("classes", [(False, True), (0, 1), (0.5, 2), ("0", "1"), (2**63, 2**64 - 1)])
 def test_classes_keep_their_types(classes):
     content = encode_model(FOREST, SCHEMA.model_copy(update={"classes": classes}), {})
     assert repr(load(content).classes) == repr(list(classes))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 TIE = 1e-9  # Gains this close count as equal, and the first wins.
-FEW_CATEGORIES, MAX_SET_SIZE, SMOOTHING, MAX_LOGIT_STEP = 4, 32, 10.0, 5.0
+FEW_CATEGORIES, MAX_SET_SIZE, SMOOTHING, MAX_LOGIT_STEP, MAX_LOG_STEP = 4, 32, 10.0, 5.0, 2.0
 
 
 class Question(NamedTuple):
@@ -32,6 +33,8 @@ class Node:
     gain: float = 0.0
     children: tuple = ()
     value: float = 0.0
+    bounds: tuple = (-np.inf, np.inf)
+    path: frozenset = frozenset()  # the features above it
 
     def predict(self, X):
         if not self.children:
@@ -55,22 +58,38 @@ class NaiveBooster:
     min_split_gain: float = 0.0
     min_child_weight: float = 1e-3
     categorical: tuple = ()
+    reg_alpha: float = 0.0
+    monotone: dict | None = None
+    interactions: list | None = None
+    tweedie_power: float = 1.5
+    quantile: float = 0.5
+    huber_delta: float = 1.0
 
     def fit(self, X, y, weights=None):
         self.X, weights = X, np.ones(len(y)) if weights is None else weights
+        self.weights, self.power = (
+            weights,
+            {"poisson": 1, "gamma": 2, "tweedie": self.tweedie_power}.get(self.objective),
+        )
         self.smoothing = SMOOTHING * weights.mean()
         self.min_category_rows = max(1, min(10, self.min_samples_leaf, len(y) // 50))
         truth = np.eye(y.max() + 1)[y] if self.objective == "multiclass" else y[:, None]
         mean = np.average(truth, axis=0, weights=weights)
         if self.objective == "regression":
             self.base_score = mean
+        elif self.objective == "huber":
+            slope = lambda score: weights @ np.clip(score - y, -self.huber_delta, self.huber_delta)  # noqa: E731
+            self.base_score = np.array([brentq(slope, y.min(), y.max(), xtol=1e-14)])
+        elif self.objective in ("mae", "quantile"):
+            self.base_score = np.array([self._quantile(y, weights)])
         else:
             self.base_score = np.log(mean / (1 - mean) if self.objective == "binary" else mean)
         self.trees = []
         for _ in range(self.n_estimators):
-            predicted, curvature = self._link(self.raw_scores(X))
+            scores = self.raw_scores(X)
+            self.residuals = (truth - scores)[:, 0]
             # The trainer keeps each row's pair in float32.
-            pairs = np.float32([predicted - truth, curvature] * weights[:, None]).astype(np.float64)
+            pairs = np.float32(self._derivatives(scores, truth) * weights[:, None]).astype(np.float64)
             for output in range(len(mean)):
                 self.gradients, self.hessians = pairs[:, :, output]
                 self.trees.append(self._grow())
@@ -82,22 +101,38 @@ class NaiveBooster:
             scores[:, number % len(self.base_score)] += tree.predict(X)
         return scores
 
-    def _link(self, scores):
-        if self.objective == "regression":
-            return scores, np.ones_like(scores)
+    def _derivatives(self, scores, truth):
+        errors, ones, power = scores - truth, np.ones_like(scores), self.power
+        if self.objective in ("mae", "quantile"):
+            return np.array([(errors > 0) * (1 - self.quantile) - (errors < 0) * self.quantile, ones])
+        if self.objective in ("regression", "huber"):
+            return np.array(
+                [np.clip(errors, -self.huber_delta, self.huber_delta) if self.objective == "huber" else errors, ones]
+            )
+        if power:
+            rising, falling = np.exp((2 - power) * scores), truth * np.exp((1 - power) * scores)
+            return np.array([rising - falling, (2 - power) * rising - (1 - power) * falling])
         if self.objective == "binary":
             p = 1 / (1 + np.exp(-scores))
-            return p, p * (1 - p)
+            return np.array([p - truth, p * (1 - p)])
         p, n_classes = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True), scores.shape[1]
-        return p, p * (1 - p) * n_classes / (n_classes - 1)
+        return np.array([p - truth, p * (1 - p) * n_classes / (n_classes - 1)])
+
+    def _quantile(self, values, weights):
+        return np.quantile(values, self.quantile, weights=weights, method="inverted_cdf")
 
     def _grow(self):
         root = Node(np.arange(len(self.X)))
         leaves = self._grow_by_levels(root) if self.growth == "oblivious" else self._grow_best_first(root)
-        limit = np.inf if self.objective == "regression" else MAX_LOGIT_STEP
+        limit = np.inf if self.objective == "regression" else MAX_LOG_STEP if self.power else MAX_LOGIT_STEP
         for leaf in leaves:
-            step = -self.gradients[leaf.rows].sum() / (self.hessians[leaf.rows].sum() + self.reg_lambda)
-            leaf.value = self.learning_rate * np.clip(step, -limit, limit)
+            step = np.clip(self._step(leaf.rows, self.reg_lambda, leaf.bounds), -limit, limit)
+            residuals, weights = self.residuals[leaf.rows], self.weights[leaf.rows]
+            if self.objective in ("mae", "quantile", "huber"):
+                step = self._quantile(residuals, weights)
+            if self.objective == "huber":
+                step += np.average(np.clip(residuals - step, -self.huber_delta, self.huber_delta), weights=weights)
+            leaf.value = self.learning_rate * step
         return root
 
     def _grow_best_first(self, root):
@@ -124,7 +159,13 @@ class NaiveBooster:
 
     def _split(self, node):
         left = node.question.goes_left(self.X[node.rows])
-        node.children = Node(node.rows[left], node.depth + 1), Node(node.rows[~left], node.depth + 1)
+        sides, (low, high), feature = (node.rows[left], node.rows[~left]), node.bounds, node.question.feature
+        middle = np.mean([self._step(side, self.reg_lambda, node.bounds) for side in sides])
+        bounds = {0: [node.bounds] * 2, 1: [(low, middle), (middle, high)], -1: [(middle, high), (low, middle)]}
+        node.children = tuple(
+            Node(side, node.depth + 1, bounds=own, path=node.path | {feature})
+            for side, own in zip(sides, bounds[(self.monotone or {}).get(feature, 0)], strict=True)
+        )
         return node.children
 
     def _choose_question(self, nodes):
@@ -137,7 +178,7 @@ class NaiveBooster:
             if has_missing:
                 questions += [question._replace(missing_left=True) for question in questions]
             for question in questions:
-                gains = [self._gain(node.rows, question, penalty) for node in nodes]
+                gains = [self._gain(node, question, penalty) for node in nodes]
                 surplus = sum(gain - self.min_split_gain for gain in gains if gain > 0)
                 if surplus > best_surplus * (1 + TIE):
                     best_surplus = surplus
@@ -172,17 +213,30 @@ class NaiveBooster:
         sizes = range(1, 1 + min(MAX_SET_SIZE, (len(keys) + 1) // 2))
         return [sorted(keys, key=keys.get, reverse=highest)[:size] for highest in (False, True) for size in sizes]
 
-    def _gain(self, rows, question, penalty):
+    def _gain(self, node, question, penalty):
         """0 if the split is not allowed."""
-        left = question.goes_left(self.X[rows])
-        sides = rows[left], rows[~left]
+        left = question.goes_left(self.X[node.rows])
+        sides = node.rows[left], node.rows[~left]
         if any(
             len(side) < self.min_samples_leaf or self.hessians[side].sum() < self.min_child_weight for side in sides
         ):
             return 0.0
-        before = self._score(rows, self.reg_lambda)
-        gain = sum(self._score(side, penalty) for side in sides) - before
-        return gain if gain > self.min_split_gain + TIE * before else 0.0
+        if self.interactions:
+            sets = [*map(set, self.interactions), set(range(self.X.shape[1])).difference(*self.interactions)]
+            if not any(node.path | {question.feature} <= each for each in sets):
+                return 0.0
+        left_step, right_step = (self._step(side, penalty, node.bounds) for side in sides)
+        if (self.monotone or {}).get(question.feature, 0) * (right_step - left_step) < 0:
+            return 0.0
+        before = self._score(node.rows, self.reg_lambda, node.bounds)
+        gain = sum(self._score(side, penalty, node.bounds) for side in sides) - before
+        return gain if gain > self.min_split_gain + TIE * abs(before) else 0.0
 
-    def _score(self, rows, penalty):
-        return self.gradients[rows].sum() ** 2 / (self.hessians[rows].sum() + penalty)
+    def _step(self, rows, penalty, bounds):
+        gradient = self.gradients[rows].sum()
+        shrunk = np.sign(gradient) * max(abs(gradient) - self.reg_alpha, 0)
+        return min(max(-shrunk / (self.hessians[rows].sum() + penalty), bounds[0]), bounds[1])
+
+    def _score(self, rows, penalty, bounds):
+        step, curvature = self._step(rows, penalty, bounds), self.hessians[rows].sum() + penalty
+        return -2 * (self.gradients[rows].sum() * step + curvature * step**2 / 2 + self.reg_alpha * abs(step))

@@ -27,7 +27,7 @@ def make_table(objective, seed=0, n_rows=400, levels=(7, 5, 9, 2), missing=0.0):
 
 def assert_same_as_twin(objective, X, y, weights=None, **params):
     params = {**SETTINGS, "objective": objective, **params}
-    model, twin = tk.train(X, y, weights, **params), NaiveBooster(**params).fit(X, y, weights)
+    model, twin = tk.train(X, y, weights, max_categories=99, **params), NaiveBooster(**params).fit(X, y, weights)
     forest = model.forest
     assert forest.n_trees == len(twin.trees)
     for tree, start, stop in zip(twin.trees, forest.tree_start, forest.tree_start[1:], strict=False):
@@ -62,6 +62,10 @@ def test_numeric_features(growth, objective, weighted, missing):
         {"min_samples_leaf": 37},
         {"max_leaves": 6},
         {"max_depth": 2},
+        {"reg_alpha": 3},
+        {"monotone": {0: 1, 2: -1}},
+        {"monotone": {1: -1}, "reg_alpha": 1},
+        {"interactions": [[0, 2], [2, 1]]},
     ],
     ids=str,
 )
@@ -78,6 +82,24 @@ def test_categories_go_alone_when_few_and_in_sets_when_many(growth, missing, n_c
     table = make_table("regression", seed=2, n_rows=900, levels=(n_categories, n_categories, 6), missing=missing)
     forest = assert_same_as_twin("regression", *table, growth=growth, categorical=(0, 1), max_leaves=8)
     assert np.diff(forest.member_start).max() in largest_set
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+@pytest.mark.parametrize("objective", ["poisson", "gamma", "tweedie", "mae", "quantile", "huber"])
+def test_each_loss(growth, objective):
+    X, y, weights = make_table("regression", missing=0.1)
+    own = {"tweedie": {"tweedie_power": 1.25}, "quantile": {"quantile": 0.8125}, "huber": {"huber_delta": 0.7}}
+    y = np.exp(y / 3) if objective == "gamma" else np.maximum(y, 0) if objective in ("poisson", "tweedie") else y
+    assert_same_as_twin(objective, X, y, weights, growth=growth, **own.get(objective, {}))
+
+
+def test_exact_search_tries_every_value():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 2))
+    y, params = np.sin(5 * X[:, 0]) * X[:, 1], {**SETTINGS, "objective": "regression", "n_estimators": 1}
+    expected = NaiveBooster(**params).fit(X, y).raw_scores(X)[:, 0]
+    assert_allclose(tk.train(X, y, exact=True, **params).predict(X), expected, atol=1e-7)
+    assert not np.allclose(tk.train(X, y, **params).predict(X), expected, atol=1e-7)
 
 
 def test_vanishing_hessians_give_capped_steps():

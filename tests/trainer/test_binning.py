@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from treekiln.trainer import binning
-from treekiln.trainer.binning import bin_table, find_bins, quantile_edges
+from treekiln.trainer import edges as edges_module
+from treekiln.trainer.binning import bin_table
+from treekiln.trainer.edges import BinRules, find_bins, quantile_edges
 
 
 def bin_counts(values, max_bin):
@@ -13,10 +14,10 @@ def bin_counts(values, max_bin):
     return np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
 
 
-def bins_of(X, max_bin=255, is_category=None, batch_rows=10**6):
+def bins_of(X, max_bin=255, kinds=None, batch_rows=10**6):
     batches = [X[start : start + batch_rows] for start in range(0, len(X), batch_rows)]
-    features = find_bins(batches, is_category or [False] * X.shape[1], np.ones(len(X), bool), max_bin, 3, 0, 2)
-    return features, bin_table(batches, len(X), features, 2)
+    features = find_bins(batches, kinds or ["number"] * X.shape[1], np.ones(len(X), bool), BinRules(max_bin, 3), 0, 2)
+    return features, bin_table(batches, len(X), features, None, 2)
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
@@ -69,15 +70,15 @@ def test_every_value_lands_in_its_bin(max_bin, bin_type, dtype):
     assert [bins.n_bins for bins in features] == [max_bin + 1] * 3
     expected = [np.searchsorted(bins.values, column) for bins, column in zip(features, X.T, strict=True)]
     assert table.by_row.dtype == bin_type
-    assert_array_equal(table.by_feature, np.where(np.isnan(X.T), max_bin, expected))
-    assert_array_equal(table.by_row, table.by_feature.T)
+    assert_array_equal(table.by_column, np.where(np.isnan(X.T), max_bin, expected))
+    assert_array_equal(table.by_row, table.by_column.T)
 
 
 def test_rare_categories_share_a_bin():
     X = np.array([[7, 7, 7, 2, 2, 2, 0, 4, 4, 9, np.nan]]).T
-    [bins], table = bins_of(X, is_category=[True])
+    [bins], table = bins_of(X, kinds=["category"])
     assert bins.values.tolist() == [2, 7]
-    assert table.by_feature.tolist() == [[1, 1, 1, 0, 0, 0, 2, 2, 2, 2, 3]]
+    assert table.by_column.tolist() == [[1, 1, 1, 0, 0, 0, 2, 2, 2, 2, 3]]
 
 
 def test_only_features_that_can_be_split_are_kept():
@@ -86,9 +87,15 @@ def test_only_features_that_can_be_split_are_kept():
 
 
 def test_a_sample_spans_the_table_whatever_the_batches(monkeypatch):
-    monkeypatch.setattr(binning, "SAMPLE_ROWS", 5000)
+    monkeypatch.setattr(edges_module, "SAMPLE_ROWS", 5000)
     X = np.arange(40_000.0)[:, None]
     (_, whole), (_, batched) = bins_of(X, 4), bins_of(X, 4, batch_rows=777)
     assert_array_equal(batched.by_row, whole.by_row)
     # Four standard errors of a quartile's share in such a sample.
-    assert np.bincount(whole.by_feature[0]) / len(X) == pytest.approx([0.25] * 4, abs=0.025)
+    assert np.bincount(whole.by_column[0]) / len(X) == pytest.approx([0.25] * 4, abs=0.025)
+
+
+@pytest.mark.parametrize("max_bin", [4, 255])
+def test_zeros_that_are_only_counted_give_the_same_edges(max_bin):
+    stored = np.sort(np.append(np.random.default_rng(0).standard_normal(700), 0))
+    assert_array_equal(quantile_edges(stored, max_bin, 300), quantile_edges(np.sort([*stored, *[0] * 300]), max_bin))

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, mean_squared_error
 
 import treekiln as tk
-from treekiln.trainer import boosting
+from treekiln.trainer import fitting
 
 OBJECTIVES = ["regression", "binary", "multiclass"]
 
@@ -46,14 +46,21 @@ def test_the_start_is_the_constant_with_the_lowest_loss(objective):
 )
 def test_the_trainers_own_scores_are_the_models(monkeypatch, growth, objective, n_rows, max_bin):
     """Rows not drawn, of zero weight or for validation take no part in a tree, but must be scored by it."""
-    runs, evaluate = [], boosting._Booster.evaluate
-    monkeypatch.setattr(boosting._Booster, "evaluate", lambda *args: runs.append(args[1]) or evaluate(*args))
+    runs, evaluate = [], fitting._evaluate
+    monkeypatch.setattr(fitting, "_evaluate", lambda *args: runs.append(args[2]) or evaluate(*args))
     X, y, weights = make_table(objective, n_rows)
     X[:, 0], X[::11, :2], X[::13, 2], weights[::7] = np.round(5 * X[:, 0]), np.nan, np.inf, 0
     cut = n_rows * 9 // 10
     params = {"growth": growth, "max_bin": max_bin, "subsample": 0.6, "colsample": 0.7, "learning_rate": 0.9}
     model = tk.train(
-        X[:cut], y[:cut], weights[:cut], valid=(X[cut:], y[cut:]), categorical=[0], n_estimators=8, **params
+        X[:cut],
+        y[:cut],
+        weights[:cut],
+        valid=(X[cut:], y[cut:]),
+        categorical=[0],
+        max_categories=99,
+        n_estimators=8,
+        **params,
     )
     assert_array_equal(model.predict(X, output="raw").reshape(n_rows, -1), runs[-1].raw_scores.T)
 

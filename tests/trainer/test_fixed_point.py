@@ -5,12 +5,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import treekiln as tk
-from treekiln.core.params import Params
+from treekiln.core.metrics import Truth
 from treekiln.trainer import driver
-from treekiln.trainer.binning import FeatureBins, bin_table
-from treekiln.trainer.defaults import plan_training
+from treekiln.trainer.binning import bin_table
+from treekiln.trainer.constraints import pack_constraints
+from treekiln.trainer.gradients import Gradients
 from treekiln.trainer.histograms import COARSE_BITS, MAX_NARROW_ROWS
-from treekiln.trainer.objectives import Gradients
+from treekiln.trainer.objectives import LOSSES, Loss
+from treekiln.trainer.table import FeatureBins
+from treekiln.trainer.workspace import TreeRules
 
 PEAK = 1 << COARSE_BITS  # the most that a row's value can round to
 
@@ -19,10 +22,11 @@ def grow_in_whole_units(monkeypatch, X, pairs, features, narrow):
     """Return a tree and each row's leaf value. Whole numbers leave nothing to round, so only the cells differ."""
     monkeypatch.setattr(driver, "_choose_units", lambda *_: (narrow, 1.0, 1.0))
     n_rows, n_features = X.shape
-    table = bin_table([X], n_rows, [FeatureBins(at, False, np.arange(3) + 0.5) for at in range(n_features)], 1)
-    params = Params(max_leaves=6, learning_rate=1, reg_lambda=0, min_samples_leaf=1)
-    rules, scores = plan_training(params, "regression", np.ones(n_rows), False).rules, np.zeros((1, n_rows))
-    grower = driver.TreeGrower(table, pairs[None].astype(np.float32), scores, rules, n_threads=1)
+    table = bin_table([X], n_rows, [FeatureBins(at, False, np.arange(3) + 0.5) for at in range(n_features)], None, 1)
+    sizes = {"growth": "leafwise", "max_leaves": 6, "max_depth": 6, "min_samples_leaf": 1}
+    rules = TreeRules(**dict.fromkeys(TreeRules._fields, 0) | sizes | {"learning_rate": 1, "max_step": np.inf})
+    scores, constraints = np.zeros((1, n_rows)), pack_constraints(range(n_features), {}, [])
+    grower = driver.TreeGrower(table, pairs[None].astype(np.float32), scores, rules, constraints, n_threads=1)
     return grower.grow(0, None, np.arange(n_rows), n_rows, features), scores[0]
 
 
@@ -54,7 +58,7 @@ def test_narrow_cells_equal_wide_cells(monkeypatch, n_rows, n_features, stride, 
 def test_coarse_units_need_many_rows_of_like_size(n_rows, positive_share, heaviest, coarse):
     target, weights = np.arange(n_rows) < positive_share * n_rows, np.resize([1.0, heaviest], n_rows)
     scores = np.full((1, n_rows), np.log(positive_share / (1 - positive_share)))
-    [magnitudes] = Gradients("sigmoid", 1, target, weights).update(scores, 1)
+    [magnitudes] = Gradients(Loss("binary", *LOSSES["binary"]), Truth(target, weights), 1).update(scores)
     assert driver._choose_units(magnitudes, n_rows.bit_length())[0] == coarse
 
 

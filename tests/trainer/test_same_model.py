@@ -4,10 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from same_forest import assert_same_forest
 
 import treekiln as tk
-from treekiln.core.forest import ARRAY_TYPES
 from treekiln.trainer import boosting, driver, workspace
 
 GROWTHS = ["leafwise", "depthwise", "oblivious"]
@@ -25,11 +24,6 @@ def make_table(n_rows, n_features, n_classes=2):
 
 def grow_forest(X, y, weights=None, **params):
     return tk.train(X, y, weights, **{"categorical": [0], "n_estimators": 3, "threads": 1, **params}).forest
-
-
-def assert_same_forest(actual, expected):
-    for name in ARRAY_TYPES:
-        assert_array_equal(getattr(actual, name), getattr(expected, name), err_msg=name)
 
 
 @pytest.fixture
@@ -53,8 +47,9 @@ def growers(monkeypatch):
         ((3000, 100), {"subsample": 0.9}, False),
         ((70_000, 6), {}, True),
         ((70_000, 8), {"subsample": 0.7, "colsample": 0.6}, True),
+        ((40_000, 8), {"goss": (0.2, 0.3), "monotone": {3: 1}, "max_categories": 5}, False),
     ],
-    ids=["tall", "wide", "coarse", "coarse and sampled"],
+    ids=["tall", "wide", "coarse", "coarse and sampled", "with options"],
 )
 def test_any_thread_count(growers, growth, shape, sampling, coarse):
     X, y = make_table(*shape)

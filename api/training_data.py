@@ -1,0 +1,104 @@
+"""Open a user's table, and take out the columns that steer training or evaluation instead of being learned from."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treekiln.core.aliases import Array
+from treekiln.core.errors import DataError, LimitError, ParameterError, quote
+from treekiln.core.schema import find_columns
+from treekiln.core.tables.encoding import numbers_of
+from treekiln.core.tables.sources import Source, n_rows_of, open_source, with_column
+from treekiln.core.tables.table import Cells, Table
+from treekiln.core.tables.targets import read_groups, read_weights, vector_cells
+
+MAX_ROWS = 1 << 30
+OFFSET_ROLES = ("offset", "exposure")
+_STAYING = (*OFFSET_ROLES, "time")  # Their columns remain inputs of the model.
+
+
+class Data(NamedTuple):
+    features: Source
+    roles: dict[str, Cells]
+
+    @property
+    def n_rows(self) -> int:
+        return n_rows_of(self.features)
+
+    def weights(self) -> Array:
+        return read_weights(self.roles["weight"]) if "weight" in self.roles else np.ones(self.n_rows)
+
+    def groups(self) -> Array | None:
+        return read_groups(self.roles["group"]) if "group" in self.roles else None
+
+
+def target_of(y: Any, target: Any) -> Any:
+    if (y is None) == (target is None) or not isinstance(target, str | None):
+        raise ParameterError("Give the labels either as `y` or as `target`, the name of their column.", "target")
+    return y if target is None else target
+
+
+def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> Data:
+    """A role's value is a column's name, a vector or None. An offset given as a vector becomes the last column."""
+    named = {role: name for role, name in given.items() if isinstance(name, str)}
+    source = open_source(table, [name for role, name in named.items() if role != "valid"] + [*inputs], training=True)
+    n_rows = n_rows_of(source)
+    if n_rows == 0:
+        raise DataError("The table has no rows. Give at least one row below the header.")
+    if n_rows > MAX_ROWS:
+        raise LimitError(f"The table has {n_rows} rows, and the limit is {MAX_ROWS}. Train on a sample.")
+    roles = {
+        role: vector_cells("y" if role == "target" else role, _per_row(role, values, n_rows), n_rows)
+        for role, values in given.items()
+        if values is not None and role not in named
+    }
+    if named:
+        source = _take_columns(source, named, roles)
+    for role in OFFSET_ROLES:
+        if role in roles and role not in named:
+            source = with_column(source, role, numbers_of(roles[role]))
+    return Data(source, roles)
+
+
+def open_validation(valid: Any, given: dict[str, Any]) -> Data:
+    """`given` are the training table's roles. Those that name columns hold for this table too."""
+    if isinstance(valid, list) and len(valid) == 1 and isinstance(valid[0], tuple):  # the peers' eval_set
+        valid = valid[0]
+    roles = {role: name for role, name in given.items() if isinstance(name, str) and role != "time"}
+    if isinstance(valid, dict) and "X" in valid and valid.keys() <= {"X", "y", "weight", "group", *OFFSET_ROLES}:
+        table, roles = valid["X"], roles | {"target" if key == "y" else key: valid[key] for key in valid.keys() - {"X"}}
+    elif isinstance(valid, tuple) or (isinstance(valid, list) and "target" not in roles):
+        table, own = valid[:1] and valid[0], dict(zip(("target", "weight"), valid[1:], strict=False))
+        roles = roles | own if len(valid) in (2, 3) else {}
+    else:
+        table = valid
+    if roles.get("target") is None:
+        shapes = '(X, y), (X, y, weight), {"X": ..., "y": ..., "group": ...}'
+        raise ParameterError(f"`valid` must be {shapes} or, with `target`, a table.", "valid")
+    for role in OFFSET_ROLES:
+        if (given.get(role) is None) != (roles.get(role) is None):
+            cure = f'Give it for both, as in valid={{"X": ..., "y": ..., "{role}": ...}}.'
+            raise ParameterError(f"`{role}` is given for only one of the two tables. {cure}", "valid")
+    return open_data(table, roles)
+
+
+def _per_row(role: str, values: Any, n_rows: int) -> Any:
+    """Groups may also come as the sizes of consecutive runs of rows."""
+    if role == "group" and np.iterable(values) and (sizes := np.asarray(values)).shape != (n_rows,):
+        are_sizes = sizes.ndim == 1 and sizes.dtype.kind in "iuf" and (sizes >= 0).all() and (sizes % 1 == 0).all()
+        if are_sizes and sizes.sum() == n_rows:
+            return np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
+    return values
+
+
+def _take_columns(source: Source, named: dict[str, str], roles: dict[str, Cells]) -> Table:
+    if not isinstance(source, Table) or source.names is None:
+        role, name = next(iter(named.items()))
+        raise DataError(f"The table has no column names, so {role} cannot be {quote(name)}. Give it a header.", name)
+    positions = {role: find_columns([name], source.names, f"{role} column")[0] for role, name in named.items()}
+    for position in set(positions.values()):
+        if len(sharing := [role for role in positions if positions[role] == position]) > 1:
+            raise ParameterError(f"One column cannot be both {' and '.join(sharing)}. Name different ones.", sharing[0])
+    roles |= {role: source.cells(position) for role, position in positions.items()}
+    return source.without({position for role, position in positions.items() if role not in _STAYING})

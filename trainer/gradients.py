@@ -1,0 +1,146 @@
+"""Each round's gradients and hessians, and how large they are."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from treekiln.core.aliases import Array
+from treekiln.core.errors import ParameterError
+from treekiln.core.forest import LINKS
+from treekiln.core.jit import aligned_zeros, inlined, kernel
+from treekiln.core.links import SOFTMAX, apply_link
+from treekiln.core.metrics import Truth
+from treekiln.core.simd import Pointer, at, where
+from treekiln.core.threads import run_in_pieces
+from treekiln.trainer.objectives import TWEEDIE, CustomGradient, Loss, derivatives, tweedie_derivatives
+from treekiln.trainer.ranking import Queries
+
+PIECE_ROWS = 1 << 16  # Fixed, so that sums do not depend on the thread count.
+TILE_ROWS = 256
+SUM_LANES = 128
+
+
+class Magnitudes(NamedTuple):
+    """How large one output's gradients and hessians are, which decides their fixed-point units."""
+
+    sums: Array  # of |gradient| and of hessian
+    peaks: Array
+    weight_ratio: float  # the largest weight over the smallest positive one
+    n_rows: int  # that count
+
+
+class Gradients:
+    """`pairs` is (n_outputs, n_rows, 2) float32: each row's weighted gradient and hessian."""
+
+    def __init__(self, loss: Loss, truth: Truth, n_threads: int, custom: CustomGradient | None = None) -> None:
+        target, weights, n_pieces = truth.target, truth.weights, -(-len(truth.target) // PIECE_ROWS)
+        self.pairs = np.zeros((loss.n_outputs, len(target), 2), np.float32)
+        self._truth, self._custom, self._n_threads = truth, custom, n_threads
+        self._queries = Queries(truth) if loss.name == "lambdarank" else None
+        self._weight_ratio = float(weights.max()) / float(weights.min(where=weights > 0, initial=np.inf))
+        self._n_rows = int(np.count_nonzero(weights))
+        self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))  # sums, then peaks
+        scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
+        arrays = (np.array(target, np.float64), weights.astype(np.float32), self.pairs, self._lanes, scratch)
+        self._compute = functools.partial(_compute, LINKS.index(loss.link), loss.family, loss.shape, *arrays)
+
+    def update(self, raw_scores: Array) -> list[Magnitudes]:
+        """Fill `pairs` for (n_outputs, n_rows) scores."""
+        if self._custom is not None:
+            self._call(self._custom, raw_scores[0])
+        elif self._queries is not None:
+            self._queries.fill(self.pairs[0], raw_scores[0], self._n_threads)
+        else:
+            run_in_pieces(
+                functools.partial(self._compute, raw_scores), raw_scores.shape[1], PIECE_ROWS, self._n_threads
+            )
+            return self._magnitudes(self._n_rows)
+        return self.measure(self._n_rows)
+
+    def measure(self, n_rows: int) -> list[Magnitudes]:
+        """For `pairs` as they are now, of which so many count."""
+        measure = functools.partial(_measure, self.pairs, self._lanes)
+        run_in_pieces(measure, self.pairs.shape[1], PIECE_ROWS, self._n_threads)
+        return self._magnitudes(n_rows)
+
+    def _magnitudes(self, n_rows: int) -> list[Magnitudes]:
+        lanes = self._lanes.reshape(*self._lanes.shape[:3], -1, 2)
+        sums, peaks = lanes[:, :, 0].sum(axis=(0, 2)), lanes[:, :, 1].max(axis=(0, 2))
+        if not np.isfinite(sums).all():
+            raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
+        return [Magnitudes(*each, self._weight_ratio, n_rows) for each in zip(sums, peaks, strict=True)]
+
+    def _call(self, custom: CustomGradient, scores: Array) -> None:
+        """The function sees only the training rows, in copies that it may change."""
+        rows = np.flatnonzero(self._truth.weights)
+        result = custom(self._truth.target[rows], scores[rows])
+        try:
+            pairs = np.column_stack([np.broadcast_to(np.asarray(each, np.float64), len(rows)) for each in result])
+        except (TypeError, ValueError):
+            pairs = np.empty(0)
+        if pairs.shape != (len(rows), 2) or not np.isfinite(pairs).all() or (pairs[:, 1] < 0).any():
+            wanted = f"two arrays of {len(rows)} finite numbers: the gradients, and hessians that are not negative"
+            raise ParameterError(f"The objective function must return {wanted}.", "objective")
+        self.pairs[0, rows] = pairs * self._truth.weights[rows, None]
+
+
+@kernel
+def _compute(
+    link: int,
+    family: int,
+    shape: float,
+    target: Array,
+    weights: Array,
+    pairs: Array,
+    lanes: Array,
+    scratch: Array,
+    raw_scores: Array,
+    start: int,
+    stop: int,
+) -> None:
+    n_outputs, total_rows = raw_scores.shape
+    values, piece_lanes = at(scratch[start // PIECE_ROWS], 0), _cleared(lanes[start // PIECE_ROWS])
+    for first in range(start, stop, TILE_ROWS):
+        n_rows, truth, weight = min(TILE_ROWS, stop - first), at(target, first), at(weights, first)
+        for output in range(n_outputs):
+            scores = at(raw_scores, output * total_rows + first)
+            for row in range(n_rows):
+                values[output * TILE_ROWS + row] = scores[row]
+        apply_link(link, values, n_outputs, TILE_ROWS, n_rows)
+        for output in range(n_outputs):
+            value, out = at(values, output * TILE_ROWS), at(pairs, 2 * (output * total_rows + first))
+            if family == TWEEDIE:
+                scores = at(raw_scores, first)
+                for row in range(n_rows):
+                    gradient, hessian = tweedie_derivatives(shape, scores[row], value[row], truth[row])
+                    out[2 * row], out[2 * row + 1] = gradient * weight[row], hessian * weight[row]
+            else:
+                for row in range(n_rows):
+                    wanted = where(link == SOFTMAX, np.float64(truth[row] == output), truth[row])
+                    gradient, hessian = derivatives(family, shape, value[row], wanted)
+                    out[2 * row], out[2 * row + 1] = gradient * weight[row], hessian * weight[row]
+            _add_magnitudes(out, 2 * n_rows, at(piece_lanes, output * 2 * SUM_LANES))
+
+
+@kernel
+def _measure(pairs: Array, lanes: Array, start: int, stop: int) -> None:
+    piece_lanes = _cleared(lanes[start // PIECE_ROWS])
+    for output in range(len(pairs)):
+        _add_magnitudes(at(pairs[output], 2 * start), 2 * (stop - start), at(piece_lanes, output * 2 * SUM_LANES))
+
+
+@inlined
+def _cleared(lanes: Array) -> Pointer:
+    for lane in range(lanes.size):
+        at(lanes, 0)[lane] = 0.0
+    return at(lanes, 0)
+
+
+@inlined
+def _add_magnitudes(values: Pointer, count: int, lanes: Pointer) -> None:
+    for first in range(0, count, SUM_LANES):
+        for lane in range(min(SUM_LANES, count - first)):
+            magnitude, peak = np.float64(abs(values[first + lane])), lanes[SUM_LANES + lane]
+            lanes[lane] += magnitude
+            lanes[SUM_LANES + lane] = where(magnitude > peak, magnitude, peak)
