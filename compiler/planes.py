@@ -84,11 +84,8 @@ def quantise(
             else:
                 n_members, rounding, row_bytes = source.n_cuts, source.rounding, source.row_bytes
                 for row in range(count):
-                    value = _rounded(np.float64(rows[np.uint64(first + tile + row), feature]), rounding)
-                    member = rank(ladder, cuts_at, value)
-                    ranks[row] = row_bytes * (
-                        member if ladder[cuts_at + member] == value else n_members + (value != value)
-                    )
+                    value = np.float64(rows[np.uint64(first + tile + row), feature])
+                    ranks[row] = row_bytes * answer_row(ladder, cuts_at, n_members, rounding, value)
                 answers = at(planes.answers, source.table // planes.answers.itemsize)
                 if plane_step == 1:
                     _copy_answers(answers, ranks, count, source.n_planes, out, row_step, planes.answers.itemsize)
@@ -116,6 +113,14 @@ def _rank_numbers(
 
 
 @inlined
+def answer_row(ladder: Pointer, cuts_at: int, n_members: int, rounding: int, value: Any) -> int:
+    """A category's row in its source's table of answers."""
+    value = _rounded(value, rounding)
+    member = rank(ladder, cuts_at, value)
+    return int(member if ladder[cuts_at + member] == value else n_members + (value != value))
+
+
+@inlined
 def _rounded(value: Any, rounding: int) -> Any:
     if rounding in (EXACT, TRUNCATE):
         return value if rounding == EXACT else np.trunc(value)
@@ -125,10 +130,15 @@ def _rounded(value: Any, rounding: int) -> Any:
 
 @inlined
 def _fill_numeric(recipe: int, top: Any, ranks: Pointer, n_rows: int, codes: Pointer, row_step: int) -> None:
-    base, missing_code = np.int32(recipe >> 1), np.int32(top * (recipe & 1))
     for row in range(n_rows):
-        code = min(max(np.int32(ranks[row] - base), np.int32(0)), top)
-        codes[row * row_step] = missing_code if ranks[row] < 0 else code
+        codes[row * row_step] = numeric_code(recipe, top, ranks[row])
+
+
+@inlined
+def numeric_code(recipe: int, top: Any, n_below: Any) -> Any:
+    """`n_below` is the value's rank among its feature's thresholds, or -1 if it is missing."""
+    code = min(max(np.int32(n_below - np.int32(recipe >> 1)), np.int32(0)), top)
+    return np.int32(top * (recipe & 1)) if n_below < 0 else code
 
 
 @inlined

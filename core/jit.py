@@ -104,8 +104,7 @@ class _StampedCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        folder = Path(function.__code__.co_filename).parent
-        stamp = _source_stamp(function.__module__, folder)
+        stamp = b"".join(map(_hash_folder, source_folders(function)))
         cast(Any, self)._cache_file._source_stamp = (stamp, cast(Any, numba.config).BOUNDSCHECK)
         self._lock = FileLock(Path(self.cache_path) / "kernels.lock")
 
@@ -125,10 +124,18 @@ class _StampedCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def _source_stamp(module: str, folder: Path) -> bytes:
-    """Hash all the source that a kernel can call: its own top-level package, and core."""
-    package = folder if module.count(".") <= 2 else folder.parents[module.count(".") - 3]
-    return _hash_folder(package) + _hash_folder(Path(__file__).parent)
+def source_folders(function: Callable[..., Any]) -> tuple[Path, Path]:
+    """Where all the source lies that a kernel can call: its own top-level package, and core."""
+    folder, depth = Path(function.__code__.co_filename).parent, function.__module__.count(".")
+    return folder if depth <= 2 else folder.parents[depth - 3], Path(__file__).parent
+
+
+def cache_folder(function: Callable[..., Any]) -> Path | None:
+    """The writable folder in which Numba would cache the function, if there is one."""
+    try:
+        return Path(FunctionCache(function).cache_path)
+    except RuntimeError:
+        return None
 
 
 @functools.cache

@@ -55,11 +55,11 @@ def _at(memory: Any, index: Any) -> Any:
         return None
     if cast(Any, numba.config).BOUNDSCHECK:
         return lambda memory, index: memory.reshape(memory.size)[index:]
-    return lambda memory, index: _pointer(memory, index)
+    return lambda memory, index: pointer_at(memory, index)
 
 
 @intrinsic
-def _pointer(_: Any, memory: Any, index: Any) -> Any:
+def pointer_at(_: Any, memory: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return address(context, builder, memory, *arguments)
 

@@ -1,7 +1,7 @@
 """The boosting loop, with early stopping."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from treekiln.core.threads import thread_count
 from treekiln.trainer.defaults import Plan
 from treekiln.trainer.driver import GrownTree, TreeGrower
 from treekiln.trainer.gradients import Gradients
+from treekiln.trainer.lesson import Lesson
 from treekiln.trainer.objectives import leaf_step
 from treekiln.trainer.preparation import Prepared, starting_scores
 from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform
@@ -29,58 +30,114 @@ class Run(NamedTuple):
     was_stopped: bool  # by the callback
 
 
+class Backend(Protocol):
+    """Holds every row's scores and gradients, and grows trees on them."""
+
+    def start_round(self, key: int) -> None:
+        """Compute the gradients, and draw the round's rows."""
+
+    def grow(self, output: int, features: Array) -> GrownTree:
+        """The tree's values are added to the scores."""
+
+    def leaf_rows(self, tree: GrownTree) -> list[Array]:
+        """All rows in each leaf of the tree that was grown last: the drawn, then the others, both ascending."""
+
+    def add_values(self, tree: GrownTree) -> None:
+        """Add to the scores the values that this last tree has been given since."""
+
+    def scores(self, rows: Array | None = None) -> Array:
+        """(n_outputs, n_rows) raw scores, which may change with the next tree."""
+
+    def keep_scores(self) -> None: ...
+
+    def restore_scores(self) -> None:
+        """Go back to the scores that were kept last."""
+
+
+class CpuBackend:
+    def __init__(self, lesson: Lesson) -> None:
+        self._lesson, self._scores, n_threads = lesson, lesson.scores, thread_count(lesson.params.threads)
+        self._gradients = Gradients(lesson.loss, lesson.truth, n_threads, lesson.custom)
+        pairs = self._gradients.pairs
+        self._grower = TreeGrower(lesson.table, pairs, self._scores, lesson.rules, lesson.constraints, n_threads)
+        self._drawn, self._kept = draw_rows(0, lesson.taught, 1), np.empty_like(self._scores)
+
+    def start_round(self, key: int) -> None:
+        params, taught = self._lesson.params, self._lesson.taught
+        self._magnitudes = self._gradients.update(self._scores)
+        if params.goss:
+            self._drawn = draw_by_gradient(key, taught, self._gradients.pairs, *params.goss)
+            self._magnitudes = self._gradients.measure(self._drawn[1])
+        elif params.subsample < 1:
+            self._drawn = draw_rows(key, taught, params.subsample)
+
+    def grow(self, output: int, features: Array) -> GrownTree:
+        return self._grower.grow(output, self._magnitudes[output], *self._drawn, features)
+
+    def leaf_rows(self, tree: GrownTree) -> list[Array]:
+        return self._grower.leaf_rows(tree)
+
+    def add_values(self, tree: GrownTree) -> None:
+        for value, rows in zip(tree.leaves["value"], self.leaf_rows(tree), strict=True):
+            self._scores[0][rows] += value
+
+    def scores(self, rows: Array | None = None) -> Array:
+        return self._scores if rows is None else self._scores.take(rows, axis=1)
+
+    def keep_scores(self) -> None:
+        self._kept[:] = self._scores
+
+    def restore_scores(self) -> None:
+        self._scores[:] = self._kept
+
+
 class Booster:
     """Trains once, on the `taught` rows. The others are only scored."""
 
     def __init__(self, data: TrainingSet, params: Params, plan: Plan, prepared: Prepared, taught: Array) -> None:
         self._params, self._plan, self._taught, self._first_round = params, plan, taught, data.first_round or 0
-        self._truth, n_threads = plan.truth._replace(weights=plan.fit_weights * taught), thread_count(params.threads)
-        self._base_score, self._scores = starting_scores(data, plan.loss, self._truth.weights)
-        self._gradients = Gradients(plan.loss, self._truth, n_threads, data.custom)
+        self._truth = plan.truth._replace(weights=plan.fit_weights * taught)
+        self._base_score, scores = starting_scores(data, plan.loss, self._truth.weights)
         rules = plan.rules._replace(learning_rate=0.0) if plan.loss.refits_leaves else plan.rules
-        pairs = self._gradients.pairs
-        self._grower = TreeGrower(prepared.table, pairs, self._scores, rules, prepared.constraints, n_threads)
-        self._features, self._all_rows = np.arange(len(prepared.bins)), draw_rows(0, taught, 1)
+        lesson = Lesson(
+            params, plan.loss, data.custom, self._truth, taught, scores, prepared.table, rules, prepared.constraints
+        )
+        self._backend: Backend = CpuBackend(lesson)
+        self._features = np.arange(len(prepared.bins))
         self._is_weighted = plan.loss.refits_leaves and np.ptp(self._truth.weights[taught]) > 0
 
     def run(self, is_valid: Array, max_rounds: int, callback: Callback, stage: str = "training") -> Run:
-        plan, scores, valid_rows = self._plan, self._scores, np.flatnonzero(is_valid)
+        plan, backend, valid_rows = self._plan, self._backend, np.flatnonzero(is_valid)
         metric, valid_truth = plan.metrics[0], plan.truth._replace(weights=plan.fit_weights).of_rows(valid_rows)
         stops_early = len(valid_rows) > 0 and plan.patience > 0
         trees: list[GrownTree] = []
         curve: list[float] = []
-        best_round, best_scores = 0, scores.copy() if stops_early else scores
+        best_round = 0
 
         for round_ in range(max_rounds):
             trees += self._grow_round(self._first_round + round_)
             if len(valid_rows):
-                curve.append(
-                    metrics.measure(metric, linked(plan.loss.link, scores.take(valid_rows, axis=1)), valid_truth)
-                )
+                curve.append(metrics.measure(metric, linked(plan.loss.link, backend.scores(valid_rows)), valid_truth))
             if stops_early and math.isnan(curve[0]):
                 problem = f"{metric} is undefined on the validation rows, perhaps because they have one class."
                 raise ParameterError(f"{problem} Choose another metric, or other rows.", "metric")
             if not stops_early:
                 best_round = round_
             elif round_ == 0 or metrics.as_loss(metric, curve[-1]) < metrics.as_loss(metric, curve[best_round]):
-                best_round, best_scores[:] = round_, scores
+                best_round = round_
+                backend.keep_scores()
             was_stopped = bool(callback(Progress(stage, round_ + 1, max_rounds, curve[-1] if curve else None)))
             if was_stopped or (stops_early and round_ - best_round >= plan.patience):
                 break
-        return Run(trees[: (best_round + 1) * len(scores)], self._base_score, best_scores, curve, was_stopped)
+        if stops_early:
+            backend.restore_scores()
+        del trees[(best_round + 1) * plan.loss.n_outputs :]
+        return Run(trees, self._base_score, backend.scores(), curve, was_stopped)
 
     def _grow_round(self, round_: int) -> list[GrownTree]:
-        params, n_outputs, key = self._params, len(self._scores), stream_key(self._params.seed, "rows", round_)
-        magnitudes, (order, n_drawn) = self._gradients.update(self._scores), self._all_rows
-        if params.goss:
-            order, n_drawn = draw_by_gradient(key, self._taught, self._gradients.pairs, *params.goss)
-            magnitudes = self._gradients.measure(n_drawn)
-        elif params.subsample < 1:
-            order, n_drawn = draw_rows(key, self._taught, params.subsample)
-        trees = []
-        for output in range(n_outputs):
-            features = self._draw_features(round_ * n_outputs + output)
-            trees.append(self._grower.grow(output, magnitudes[output], order, n_drawn, features))
+        backend, n_outputs = self._backend, self._plan.loss.n_outputs
+        backend.start_round(stream_key(self._params.seed, "rows", round_))
+        trees = [backend.grow(output, self._draw_features(round_ * n_outputs + output)) for output in range(n_outputs)]
         if self._plan.loss.refits_leaves:
             self._refit(trees[0])
         return trees
@@ -93,9 +150,9 @@ class Booster:
 
     def _refit(self, tree: GrownTree) -> None:
         """Value each leaf by the residuals of its training rows, drawn or not. The grower has left them all at 0."""
-        scores, residuals = self._scores[0], self._truth.target - self._scores[0]
-        for leaf, rows in zip(tree.leaves, self._grower.leaf_rows(tree), strict=True):
+        residuals = self._truth.target - self._backend.scores()[0]
+        for leaf, rows in zip(tree.leaves, self._backend.leaf_rows(tree), strict=True):
             taught = rows.compress(self._taught.take(rows))
             weights = self._truth.weights.take(taught) if self._is_weighted else None
             leaf["value"] = self._plan.rules.learning_rate * leaf_step(self._plan.loss, residuals.take(taught), weights)
-            scores[rows] += leaf["value"]
+        self._backend.add_values(tree)

@@ -50,31 +50,38 @@ class TreeGrower:
         self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._drive = bind(_drive, self._work, self._counters, 0)
-        self._features = np.empty(0)
 
     def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
-        work, count_bits = self._work, n_drawn.bit_length()
-        tree = work.tree[0]
-        tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, count_bits)
-        tree["count_bits"], tree["n_drawn"], tree["output"], tree["step"] = count_bits, n_drawn, output, START
-        if features is not self._features:
-            self._features, columns = features, np.unique(work.table.features["column"][features])
-            tree["n_features"], tree["n_columns"] = len(features), len(columns)
-            work.features[: len(features)], work.columns[: len(columns)] = features, columns
+        work = self._work
+        start_tree(work, output, magnitudes, n_drawn, features)
         work.order[: len(order)], self._counters[OVER] = order, 0
         run_on_threads(lambda thread: self._drive(work, self._counters, thread), self._n_threads)
-
-        splits = work.splits[: tree["n_leaves"] - 1].copy()
-        used = work.table.features[splits["feature"]]
-        on_categories = used["is_category"] != 0
-        places = zip(splits["node"][on_categories], used["n_bins"][on_categories], strict=True)
-        left_bins = [work.goes_left[node, : n_bins - 1].nonzero()[0] for node, n_bins in places]
-        return GrownTree(splits, work.leaves[: tree["n_leaves"]].copy(), left_bins)
+        return grown_tree(work)
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         """All rows in each leaf of the tree that was grown last."""
         return [self._work.order[node["start"] : node["stop"]] for node in self._work.nodes[tree.leaves["node"]]]
+
+
+def start_tree(work: Workspace, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array) -> None:
+    tree, count_bits = work.tree[0], n_drawn.bit_length()
+    tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, count_bits)
+    tree["count_bits"], tree["n_drawn"], tree["output"], tree["step"] = count_bits, n_drawn, output, START
+    if not len(features) == len(work.features) == tree["n_features"]:  # Else all are in place from the last tree.
+        columns = np.unique(work.table.features["column"][features])
+        tree["n_features"], tree["n_columns"] = len(features), len(columns)
+        work.features[: len(features)], work.columns[: len(columns)] = features, columns
+
+
+def grown_tree(work: Workspace) -> GrownTree:
+    n_leaves = work.tree[0]["n_leaves"]
+    splits = work.splits[: n_leaves - 1].copy()
+    used = work.table.features[splits["feature"]]
+    on_categories = used["is_category"] != 0
+    places = zip(splits["node"][on_categories], used["n_bins"][on_categories], strict=True)
+    left_bins = [work.goes_left[node, : n_bins - 1].nonzero()[0] for node, n_bins in places]
+    return GrownTree(splits, work.leaves[:n_leaves].copy(), left_bins)
 
 
 def _choose_units(magnitudes: Magnitudes, count_bits: int) -> tuple[bool, float, float]:

@@ -38,9 +38,8 @@ class Gradients:
         self.pairs = np.zeros((loss.n_outputs, len(target), 2), np.float32)
         self._truth, self._custom, self._n_threads = truth, custom, n_threads
         self._queries = Queries(truth) if loss.name == "lambdarank" else None
-        self._weight_ratio = float(weights.max()) / float(weights.min(where=weights > 0, initial=np.inf))
-        self._n_rows = int(np.count_nonzero(weights))
-        self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))  # sums, then peaks
+        self._weight_ratio, self._n_rows = weight_spread(weights)
+        self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
         arrays = (np.array(target, np.float64), weights.astype(np.float32), self.pairs, self._lanes, scratch)
         self._compute = functools.partial(_compute, LINKS.index(loss.link), loss.family, loss.shape, *arrays)
@@ -55,21 +54,14 @@ class Gradients:
             run_in_pieces(
                 functools.partial(self._compute, raw_scores), raw_scores.shape[1], PIECE_ROWS, self._n_threads
             )
-            return self._magnitudes(self._n_rows)
+            return magnitudes_of(self._lanes, self._weight_ratio, self._n_rows)
         return self.measure(self._n_rows)
 
     def measure(self, n_rows: int) -> list[Magnitudes]:
         """For `pairs` as they are now, of which so many count."""
         measure = functools.partial(_measure, self.pairs, self._lanes)
         run_in_pieces(measure, self.pairs.shape[1], PIECE_ROWS, self._n_threads)
-        return self._magnitudes(n_rows)
-
-    def _magnitudes(self, n_rows: int) -> list[Magnitudes]:
-        lanes = self._lanes.reshape(*self._lanes.shape[:3], -1, 2)
-        sums, peaks = lanes[:, :, 0].sum(axis=(0, 2)), lanes[:, :, 1].max(axis=(0, 2))
-        if not np.isfinite(sums).all():
-            raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
-        return [Magnitudes(*each, self._weight_ratio, n_rows) for each in zip(sums, peaks, strict=True)]
+        return magnitudes_of(self._lanes, self._weight_ratio, n_rows)
 
     def _call(self, custom: CustomGradient, scores: Array) -> None:
         """The function sees only the training rows, in copies that it may change."""
@@ -83,6 +75,22 @@ class Gradients:
             wanted = f"two arrays of {len(rows)} finite numbers: the gradients, and hessians that are not negative"
             raise ParameterError(f"The objective function must return {wanted}.", "objective")
         self.pairs[0, rows] = pairs * self._truth.weights[rows, None]
+
+
+def weight_spread(weights: Array) -> tuple[float, int]:
+    """The last two fields of `Magnitudes`."""
+    lightest = weights.min() or weights.min(where=weights > 0, initial=np.inf)
+    return float(weights.max()) / float(lightest), int(np.count_nonzero(weights))
+
+
+def magnitudes_of(lanes: Array, weight_ratio: float, n_rows: int) -> list[Magnitudes]:
+    """`lanes` is (n_pieces, n_outputs, 2, SUM_LANES): sums, then peaks, of gradients and hessians in turn."""
+    by_kind = (lanes.shape[1], -1, 2)
+    sums = lanes[:, :, 0].sum(axis=0).reshape(by_kind).sum(axis=1)
+    peaks = lanes[:, :, 1].max(axis=0).reshape(by_kind).max(axis=1)
+    if not np.isfinite(sums).all():
+        raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
+    return [Magnitudes(*each, weight_ratio, n_rows) for each in zip(sums, peaks, strict=True)]
 
 
 @kernel

@@ -8,6 +8,8 @@ tasks are independent, so a driver may run them in any order, on any threads:
 A batch of the most promising leaves is expanded at a time: their rows routed, their children's histograms built and
 scanned. Expanding is speculative. Splits enter the tree strictly in the frontier's order, so the tree is the same
 for every batch size.
+
+What shapes the tree is in `plant_root`, `open_children` and `settle_batch`, which any back end can call.
 """
 
 import math
@@ -40,9 +42,9 @@ def advance(work: Workspace) -> None:
     tree.n_tasks = 0
     if tree.step in (START, PLACE):
         if tree.step == START:
-            _plant_root(work)
+            plant_root(work)
         else:
-            _open_children(work)
+            open_children(work)
         histograms.plan_building(work)
         tree.step = BUILD
     elif tree.step == BUILD:
@@ -51,14 +53,12 @@ def advance(work: Workspace) -> None:
         splits.plan_scanning(work)
         tree.step = SCAN
     elif tree.step == SCAN:
-        _choose_splits(work)
-        _commit_splits(work)
-        if tree.n_frontier > 0 and tree.n_leaves < tree.max_leaves:
-            _expand_batch(work)
+        for group in range(splits.n_groups_of(tree)):
+            splits.choose_split(work, group)
+        if settle_batch(work):
             partition.plan_routing(work)
             tree.step = ROUTE
         else:
-            _value_leaves(work)
             partition.plan_scoring(work)
             tree.step = SCORE
     else:
@@ -81,7 +81,20 @@ def run_task(work: Workspace, index: int, thread: int) -> None:
 
 
 @inlined
-def _plant_root(work: Workspace) -> None:
+def settle_batch(work: Workspace) -> bool:
+    """Take in the splits chosen for the open nodes. Expand the next batch, or value the leaves and return False."""
+    tree = work.tree[0]
+    _close_nodes(work)
+    _commit_splits(work)
+    if tree.n_frontier > 0 and tree.n_leaves < tree.max_leaves:
+        _expand_batch(work)
+        return True
+    _value_leaves(work)
+    return False
+
+
+@inlined
+def plant_root(work: Workspace) -> None:
     tree = work.tree[0]
     tree.n_nodes = tree.n_frontier = tree.n_builds = tree.level = 0
     tree.n_free_slots = len(work.free_slots)
@@ -155,7 +168,7 @@ def _expand_batch(work: Workspace) -> None:
 
 
 @helper
-def _open_children(work: Workspace) -> None:
+def open_children(work: Workspace) -> None:
     """Decide which of the batch's children need a histogram, and how each gets it."""
     tree = work.tree[0]
     tree.n_builds = tree.n_open = 0
@@ -185,10 +198,8 @@ def _open_children(work: Workspace) -> None:
 
 
 @helper
-def _choose_splits(work: Workspace) -> None:
+def _close_nodes(work: Workspace) -> None:
     tree = work.tree[0]
-    for group in range(splits.n_groups_of(tree)):
-        splits.choose_split(work, group)
     for job in work.builds[: tree.n_builds]:
         if not _can_split(tree, work.nodes[job.node]):  # It was built only to be subtracted.
             _release_slot(work, work.nodes[job.node])

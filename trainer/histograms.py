@@ -104,17 +104,29 @@ def _quantise(work: Workspace, rows: Pointer, n_rows: int, narrow: bool, cells: 
     pairs = at(work.pairs[tree.output], 0)
     for index in range(n_rows):
         store(gathered, 2 * index, load(pairs, 2 * np.int64(rows[index]), 2))
-    per_gradient, per_hessian, count_bits = 1 / tree.gradient_unit, 1 / tree.hessian_unit, tree.count_bits
-    dither_scale = 2.0**-32 if tree.coarse else 0.0
+    scales = scales_of(tree)
     for index in range(n_rows):
-        # Coarse rounding is dithered by row number, so that equal gradients do not all err the same way.
-        dither = np.int32(rows[index] * np.uint32(0x9E3779B9)) * dither_scale
-        gradient = float_as_bits(gathered[2 * index] * per_gradient + dither + ROUNDER) - ROUNDER_BITS
-        hessian = float_as_bits(gathered[2 * index + 1] * per_hessian + dither + ROUNDER) - ROUNDER_BITS
-        hessian = max(hessian, 1)  # No row's hessian may vanish.
-        cells[2 * index] = gradient << NARROW_GRADIENT_AT | hessian << NARROW_COUNT_BITS | 1 if narrow else gradient
-        cells[2 * index + 1] = hessian << count_bits | 1
+        cell = cell_of(rows[index], gathered[2 * index], gathered[2 * index + 1], scales, narrow)
+        cells[2 * index], cells[2 * index + 1] = cell
     cells[2 * n_rows] = cells[2 * n_rows + 1] = 0
+
+
+@inlined
+def scales_of(tree: Record) -> tuple[float, float, float, int]:
+    return 1 / tree.gradient_unit, 1 / tree.hessian_unit, 2.0**-32 if tree.coarse else 0.0, tree.count_bits
+
+
+@inlined
+def cell_of(
+    row: Any, gradient: float, hessian: float, scales: tuple[float, float, float, int], narrow: bool
+) -> tuple[int, int]:
+    """What a row adds to a cell. If `narrow`, the first number holds all of it."""
+    per_gradient, per_hessian, dither_scale, count_bits = scales
+    # Coarse rounding is dithered by row number, so that equal gradients do not all err the same way.
+    dither = np.int32(row * np.uint32(0x9E3779B9)) * dither_scale
+    first = float_as_bits(gradient * per_gradient + dither + ROUNDER) - ROUNDER_BITS
+    second = max(float_as_bits(hessian * per_hessian + dither + ROUNDER) - ROUNDER_BITS, 1)  # It may not vanish.
+    return first << NARROW_GRADIENT_AT | second << NARROW_COUNT_BITS | 1 if narrow else first, second << count_bits | 1
 
 
 @inlined
@@ -172,10 +184,16 @@ def _add(sums: Pointer, place: Any, cell: Vector, narrow_cell: int, narrow: bool
 @inlined
 def _flush(narrow_cells: Pointer, cells: Pointer, n_bins: int, count_bits: int) -> None:
     for index in range(n_bins):
-        cell, narrow_cells[index] = narrow_cells[index], 0
-        hessian = (cell & (1 << NARROW_GRADIENT_AT) - 1) >> NARROW_COUNT_BITS
-        cells[2 * index] += cell >> NARROW_GRADIENT_AT
-        cells[2 * index + 1] += hessian << count_bits | cell & MAX_NARROW_ROWS
+        gradient, packed = widened(narrow_cells[index], count_bits)
+        narrow_cells[index] = 0
+        cells[2 * index] += gradient
+        cells[2 * index + 1] += packed
+
+
+@inlined
+def widened(narrow_cell: int, count_bits: int) -> tuple[int, int]:
+    hessian = (narrow_cell & (1 << NARROW_GRADIENT_AT) - 1) >> NARROW_COUNT_BITS
+    return narrow_cell >> NARROW_GRADIENT_AT, hessian << count_bits | narrow_cell & MAX_NARROW_ROWS
 
 
 @inlined

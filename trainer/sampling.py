@@ -47,7 +47,7 @@ def draw_by_gradient(
 
 
 @inlined
-def _uniform(key: int, row: int) -> Any:
+def uniform_at(key: int, row: int) -> Any:
     """Output number `row` of SplitMix64, in [0, 1)."""
     bits = np.uint64(key) + np.uint64(row) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -58,7 +58,7 @@ def _uniform(key: int, row: int) -> Any:
 @kernel
 def _fill_uniform(key: int, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = _uniform(key, row)
+        out[row] = uniform_at(key, row)
 
 
 @kernel
@@ -66,7 +66,7 @@ def _draw_rows(key: int, eligible: Array, share: float, order: Array, scratch: A
     drawn, others, n_drawn = at(order, 0), at(scratch, 0), 0
     for row in range(len(eligible)):
         drawn[n_drawn] = others[row - n_drawn] = row
-        n_drawn += eligible[row] & (_uniform(key, row) < share)
+        n_drawn += eligible[row] & (uniform_at(key, row) < share)
     for index in range(len(eligible) - n_drawn):
         drawn[n_drawn + index] = others[index]
     return n_drawn
@@ -78,7 +78,7 @@ def _goss_factors(
 ) -> None:
     size, factor, is_eligible = at(sizes, 0), at(factors, 0), at(eligible, 0)
     for row in range(len(sizes)):
-        luck = _uniform(key, row)
+        luck = uniform_at(key, row)
         top_chance = where(size[row] > cut, 1.0, where(size[row] == cut, tie_share, 0.0))
         is_drawn = luck < top_chance + (1 - top_chance) * chance
         factor[row] = where(luck < top_chance, 1.0, is_drawn / chance) * is_eligible[row]

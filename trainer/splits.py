@@ -7,6 +7,7 @@ the side's best allowed step saves.
 
 from typing import NamedTuple
 
+from treekiln.core.aliases import Array
 from treekiln.core.jit import helper, inlined
 from treekiln.core.links import ROUNDER, ROUNDER_BITS
 from treekiln.core.simd import Pointer, at, bits_as_float, float_as_bits
@@ -14,6 +15,7 @@ from treekiln.trainer.candidates import (
     CATEGORY_SET,
     LEFT_GRADIENTS,
     LEFT_PACKED,
+    Candidates,
     list_candidates,
     mark_left,
     sum_left,
@@ -96,12 +98,17 @@ def _surplus(parent: _Parent, fixed_gradient: int, packed: int, bounded: bool) -
 
 
 @inlined
+def surplus_of(work: Workspace, index: int, feature: int, kind: int, left_gradient: int, left_packed: int) -> float:
+    return _surplus(_parent(work, index, feature, kind), left_gradient, left_packed, work.tree[0].bounded != 0)
+
+
+@inlined
 def n_groups_of(tree: Record) -> int:
     return int(min(tree.n_open, 1) if tree.oblivious else tree.n_open)
 
 
 @inlined
-def _group_end(tree: Record, group: int) -> int:
+def group_end(tree: Record, group: int) -> int:
     return int(tree.n_open if tree.oblivious else group + 1)
 
 
@@ -123,7 +130,7 @@ def scan(work: Workspace, task: Record, thread: int) -> None:
         feature = work.features[drawn]
         finish_feature(work, feature)
         for group in range(n_groups_of(tree)):
-            members, best = work.open_nodes[group : _group_end(tree, group)], 0
+            members, best = work.open_nodes[group : group_end(tree, group)], 0
             if len(members) > 1 or not _is_too_sparse(work, work.nodes[members[0]], feature):
                 candidates = list_candidates(work, members, feature, thread)
                 for member in range(len(members)):
@@ -135,8 +142,7 @@ def scan(work: Workspace, task: Record, thread: int) -> None:
                         best = _add_gains(parent, sums, count, gains, member > 0, True)
                     else:
                         best = _add_gains(parent, sums, count, gains, member > 0, False)
-            choice = work.choices[group, drawn]
-            choice.gain, choice.candidate = bits_as_float(best & ~INDEX_BITS), INDEX_BITS - (best & INDEX_BITS)
+            record_choice(work.choices[group, drawn], best)
 
 
 @inlined
@@ -154,42 +160,72 @@ def _is_too_sparse(work: Workspace, node: Record, feature: int) -> bool:
 def _add_gains(
     parent: _Parent, sums: tuple[Pointer, Pointer], count: int, gains: Pointer, to_others: bool, bounded: bool
 ) -> int:
-    """Return the best gain so far, as bits that end in its candidate's number counted down."""
+    """Return the best `ranked_gain` so far."""
     best = 0
     for index in range(count):
         gain = _surplus(parent, sums[0][index], sums[1][index], bounded)
         if to_others:
             gain += gains[index]
         gains[index] = gain
-        # As integers, gains keep their order and their maximum vectorises. The first of equals wins.
-        best = max(best, (float_as_bits(gain) | INDEX_BITS) - index)
+        best = max(best, ranked_gain(gain, index))
     return best
+
+
+@inlined
+def ranked_gain(gain: float, candidate: int) -> int:
+    """As integers, gains keep their order and their maximum vectorises. The first of equals wins."""
+    return int((float_as_bits(gain) | INDEX_BITS) - candidate)
+
+
+@inlined
+def record_choice(choice: Record, best: int) -> None:
+    choice.gain, choice.candidate = bits_as_float(best & ~INDEX_BITS), INDEX_BITS - (best & INDEX_BITS)
 
 
 @helper
 def choose_split(work: Workspace, group: int) -> None:
     """Give the group's nodes its best split. A node left with a gain of 0 has none."""
-    tree, choices, best = work.tree[0], work.choices[group], 0
-    members = work.open_nodes[group : _group_end(tree, group)]
-    for drawn in range(1, tree.n_features):
-        if choices[drawn].gain > choices[best].gain:
-            best = drawn
-    if choices[best].gain == 0:
+    best, members = best_drawn(work, group), work.open_nodes[group : group_end(work.tree[0], group)]
+    if work.choices[group, best].gain == 0:
         return
-    feature, candidate = work.features[best], choices[best].candidate
-    candidates, left_lead = list_candidates(work, members, feature, 0), 0
+    feature, candidate = work.features[best], work.choices[group, best].candidate
+    candidates = list_candidates(work, members, feature, 0)
     for index in members:
         node = work.nodes[index]
         sum_left(work, candidates, cells_of(work, node.slot, feature), 0)
         node.left_gradient = work.int_scratch[0, LEFT_GRADIENTS, candidate]
         node.left_packed = work.int_scratch[0, LEFT_PACKED, candidate]
-        surplus = _surplus(
-            _parent(work, index, feature, candidates.kind), node.left_gradient, node.left_packed, tree.bounded != 0
-        )
-        node.gain = surplus + tree.min_split_gain if surplus > 0 else 0.0
-        node.feature, node.bin = feature, candidate % candidates.n_plain
-        mark_left(work, candidates, candidate, 0, at(work.goes_left[index], 0))
-        left_lead += 2 * count_in(tree, node.left_packed) - count_in(tree, node.packed)
-    if not candidates.has_missing:  # With nothing to learn from, missing values follow most rows.
-        for index in members:
-            work.goes_left[index, candidates.n_bins - 1] = left_lead > 0
+        take_split(work, index, feature, candidates, candidate, 0)
+    send_missing(work, members, candidates)
+
+
+@inlined
+def best_drawn(work: Workspace, group: int) -> int:
+    """The place, among the drawn features, of the first with the highest gain."""
+    choices, best = work.choices[group], 0
+    for drawn in range(1, work.tree[0].n_features):
+        if choices[drawn].gain > choices[best].gain:
+            best = drawn
+    return best
+
+
+@inlined
+def take_split(work: Workspace, index: int, feature: int, candidates: Candidates, candidate: int, thread: int) -> None:
+    """For a node that has been given the candidate's left sums."""
+    tree, node = work.tree[0], work.nodes[index]
+    surplus = surplus_of(work, index, feature, candidates.kind, node.left_gradient, node.left_packed)
+    node.gain = surplus + tree.min_split_gain if surplus > 0 else 0.0
+    node.feature, node.bin = feature, candidate % candidates.n_plain
+    mark_left(work, candidates, candidate, thread, at(work.goes_left[index], 0))
+
+
+@inlined
+def send_missing(work: Workspace, members: Array, candidates: Candidates) -> None:
+    """With none to learn from, missing values follow most rows."""
+    if candidates.has_missing:
+        return
+    tree, left_lead = work.tree[0], 0
+    for index in members:
+        left_lead += 2 * count_in(tree, work.nodes[index].left_packed) - count_in(tree, work.nodes[index].packed)
+    for index in members:
+        work.goes_left[index, candidates.n_bins - 1] = left_lead > 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from treekiln.compiler.engines.base import Engine, Packed, find_leaves, read_block
 from treekiln.compiler.engines.places import find_places
-from treekiln.compiler.planes import Planes, Ranks, lay_planes, quantise
+from treekiln.compiler.planes import Planes, Ranks, Tests, lay_planes, quantise
 from treekiln.core.aliases import Array
 from treekiln.core.errors import LimitError
 from treekiln.core.forest import offsets_of
@@ -64,15 +64,19 @@ class NodesEngine(Engine):
             is_split = children >= 0
             position[(forest.tree_start[forest.split_tree] + children)[is_split]] = left_child[is_split] + side
             leaf_at[left_child[~is_split] + side] += ~children[~is_split]
-        shift = np.where(forest.is_category, 64 - np.frexp(tests.mask)[1], LIMIT_AT)
-        limit = np.where(forest.is_category, 0x7FFF, tests.limit)
-        entries[position] = shift | tests.plane << PLANE_AT | left_child - position << CHILD_AT | limit << LIMIT_AT
+        entries[position] = entries_of(tests, forest.is_category) | left_child - position << CHILD_AT
         block = max(1, min(MAX_WALKERS, CODES_PER_BLOCK // n_planes, MAX_BLOCK_SCORES // forest.n_outputs))
         tables, first_position = (
             NodeTables(roots, entries, n_planes, block, int(entries.nbytes > CACHE_BYTES)),
             np.zeros(forest.n_trees, np.int64),
         )
         return Packed(planes, tables, leaf_at, first_position, np.uint32, block, MAX_WALKERS, MAX_WALKERS)
+
+
+def entries_of(tests: Tests, is_category: Array) -> Array:
+    """Each split's entry, without the distance to its children."""
+    shift = np.where(is_category, 64 - np.frexp(tests.mask)[1], LIMIT_AT)
+    return np.asarray(shift | tests.plane << PLANE_AT | np.where(is_category, 0x7FFF, tests.limit) << LIMIT_AT)
 
 
 @implements(read_block, NodeTables)
@@ -144,7 +148,7 @@ def _walk(
             row_codes, start = at(codes, walker >> np.uint64(CODES_AT)), np.uint64(np.uint32(walker))
             position = start
             for _ in range(1 if is_cold else STEPS_PER_TURN):
-                position = _step(entries, position, row_codes)
+                position = step(entries[position], position, row_codes)
             found[walker >> np.uint64(PLACE_AT) & np.uint64(MAX_WALKERS - 1)] = position
             walkers[n_left] = walker - start + position
             if is_cold:
@@ -154,8 +158,11 @@ def _walk(
 
 
 @inlined
-def _step(entries: Pointer, position: Any, codes: Pointer) -> Any:
-    entry = entries[position]
+def step(entry: Any, position: Any, codes: Pointer) -> Any:
+    return position + (entry >> np.uint64(CHILD_AT) & np.uint64(0xFFFFFF)) + goes_right(entry, codes)
+
+
+@inlined
+def goes_right(entry: Any, codes: Pointer) -> Any:
     code = np.uint64(codes[entry >> np.uint64(PLANE_AT) & np.uint64(MAX_PLANES - 1)])
-    goes_right = np.uint64(code << (entry & np.uint64(63)) > entry)
-    return position + (entry >> np.uint64(CHILD_AT) & np.uint64(0xFFFFFF)) + goes_right
+    return np.uint64(code << (entry & np.uint64(63)) > entry)
