@@ -12,7 +12,8 @@ from treekiln.compiler.compiled import CompiledForest
 from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
 from treekiln.core.cells import rows_counted_from
 from treekiln.core.credit import Players
-from treekiln.core.errors import ModelError, ParameterError, listing, quote
+from treekiln.core.devices import Device
+from treekiln.core.errors import DataError, ModelError, ParameterError, listing, quote
 from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
 from treekiln.core.gaps import GapCounter
@@ -72,6 +73,7 @@ class Model:
         on_features: Callable[[Array], object] | None = None,
         offset: Any = None,
         exposure: Any = None,
+        device: Device = "cpu",
     ) -> Array:
         """Score a NumPy array, a pandas, Polars or Arrow table, a SciPy sparse matrix, a list of rows or a file.
 
@@ -84,22 +86,28 @@ class Model:
         `engine` forces "nodes", "lanes", "oblivious" or "across"; all give the same result. `categories` says
         whether numbers in a column of text categories are "values" or "codes". `on_features` is shown each matrix
         of encoded rows. A model trained with an `offset` or an `exposure` reads it from its column, or from here.
+
+        `device="cuda"` scores on a GPU, with the same result. It also takes a device array, such as CuPy's, and then
+        returns one. docs/gpu.md has more.
         """
+        compiled = self._compiled if device == "cpu" else self._on_gpu(device)
         if offset is not None or exposure is not None:
             X = self._with_offset(X, offset, exposure)
         is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
         if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.
             if on_features is not None:
                 on_features(X)
-            return self._compiled.predict(X, output, threads, engine)
+            return compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
         matrix = self._frames.matrix_of(X, self._part_rows) if self._frames and output in _SCORES else None
         if matrix is None:
+            if hasattr(X, "__cuda_array_interface__"):
+                return self._predict_device_array(X, output, engine, device, categories or on_features)
             batches = self._features(X, categories, self.n_trees if output == "leaf" else 1)
-            return self.score_batches(batches, output, threads, engine, on_features)
+            return self.score_batches(batches, output, threads, engine, on_features, device)
         if on_features is not None:
             on_features(matrix)
-        return self._compiled.predict(matrix, output, threads, engine)
+        return compiled.predict(matrix, output, threads, engine)
 
     def score_batches(
         self,
@@ -108,16 +116,18 @@ class Model:
         threads: int | None,
         engine: str | None = None,
         on_features: Callable[[Array], object] | None = None,
+        device: Device = "cpu",
     ) -> Array:
         """Like `predict`, for matrices that the schema has encoded."""
+        compiled = self._compiled if device == "cpu" else self._on_gpu(device)
 
         def score(features: Array, offsets: Array | None) -> Array:
             if on_features is not None:
                 on_features(features)
             if output == "leaf":
-                return self._compiled.predict(features, output, threads, engine).astype(np.int32)
+                return compiled.predict(features, output, threads, engine).astype(np.int32)
             is_raw = output == "raw" or offsets is not None
-            scores = self._compiled.predict(features, "raw" if is_raw else "value", threads, engine)
+            scores = compiled.predict(features, "raw" if is_raw else "value", threads, engine)
             if offsets is not None:
                 scores = scores + offsets if output == "raw" else linked(self.forest.link, (scores + offsets)[None])
             return self.labels_of(scores) if output == "label" else scores
@@ -233,6 +243,19 @@ class Model:
     @cached_property
     def _players(self) -> Players:
         return Players(self.schema)
+
+    def _on_gpu(self, device: Any) -> Any:
+        if device != "cuda":
+            raise ParameterError(f"device cannot be {quote(device)}. Use 'cpu' or 'cuda'.", "device")
+        return self._compiled.on_gpu
+
+    def _predict_device_array(self, X: Any, output: Output, engine: str | None, device: Device, on_host: Any) -> Array:
+        if device == "cpu":
+            raise DataError("The array is on a GPU. Use device='cuda', or copy it to the host.", "device")
+        if self._row_shape is None or output == "label" or on_host:
+            problem = "Text categories, dates, offsets, derived features, labels and `on_features` need the host"
+            raise DataError(f"{problem}, so this call cannot take a device array. Give a host array or table.")
+        return cast(Array, self._compiled.on_gpu.predict_in_place(X, output, engine))
 
     def _features(self, X: Any, categories: CategoryNumbers | None, n_results: int) -> Iterator[Array]:
         """Feature matrices of few enough rows that neither they nor `n_results` per row take much memory."""

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treekiln.compiler.cuts import find_cuts
 from treekiln.compiler.engines.across import AcrossEngine
-from treekiln.compiler.engines.base import Engine
+from treekiln.compiler.engines.base import Engine, unfit_error
 from treekiln.compiler.engines.bit_index import BitIndex
 from treekiln.compiler.engines.lanes import LanesEngine
 from treekiln.compiler.engines.nodes import NodesEngine
@@ -18,11 +18,15 @@ from treekiln.compiler.rare_links import RARE_LINKS
 from treekiln.compiler.scoring import LEAF_NUMBERS, RAW, Program
 from treekiln.compiler.shap import Explainer
 from treekiln.core.aliases import Array
+from treekiln.core.devices import require_gpu
 from treekiln.core.errors import ParameterError, listing, quote
 from treekiln.core.forest import LINKS, Forest
 from treekiln.core.jit import NATIVE_FLOATS, native_floats
 from treekiln.core.links import IDENTITY
 from treekiln.core.threads import run_in_pieces, thread_count
+
+if TYPE_CHECKING:
+    from treekiln.compiler.cuda.compiled import CudaForest
 
 ENGINES: tuple[type[Engine], ...] = (ObliviousEngine, LanesEngine, AcrossEngine, NodesEngine)
 
@@ -79,6 +83,13 @@ class CompiledForest:
             out = self._rare_link(out.reshape(n_rows, width)).ravel()
         return out if width == 1 and link != LEAF_NUMBERS else out.reshape(n_rows, width)
 
+    @functools.cached_property
+    def on_gpu(self) -> "CudaForest":
+        require_gpu()
+        from treekiln.compiler.cuda.compiled import CudaForest
+
+        return CudaForest(self._engines)
+
     def explain(self, rows: Array, player_of: Array, n_threads: int = 1) -> Array:
         """SHAP values of the raw scores: (n_rows, n_outputs, n_players + 1), the bias last.
 
@@ -122,7 +133,6 @@ class CompiledForest:
             raise ParameterError(f"There is no engine {quote(name)}. Use one of {listing(self._engines)}.", "engine")
         if name not in self._programs:
             if reason := self._unfit[name]:
-                message = f"Engine {name!r} cannot run this model: {reason}. Leave `engine` unset to get one that can."
-                raise ParameterError(message, "engine")
+                raise unfit_error(name, reason)
             self._programs[name] = Program(self._engines[name])
         return self._programs[name]

@@ -10,6 +10,7 @@ A plane is one code per row, of one byte or two.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import floor, trunc  # By name, so that a GPU's twin of `_rounded` can be given others.
 
 from treekiln.compiler.cuts import NUMERIC, Cuts
 from treekiln.core.aliases import Array
@@ -123,9 +124,9 @@ def answer_row(ladder: Pointer, cuts_at: int, n_members: int, rounding: int, val
 @inlined
 def _rounded(value: Any, rounding: int) -> Any:
     if rounding in (EXACT, TRUNCATE):
-        return value if rounding == EXACT else np.trunc(value)
+        return value if rounding == EXACT else trunc(value)
     narrowed = np.float64(np.float32(value))
-    return narrowed if rounding == FLOAT32 else np.floor(narrowed)
+    return narrowed if rounding == FLOAT32 else floor(narrowed)
 
 
 @inlined

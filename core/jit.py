@@ -140,7 +140,7 @@ def cache_folder(function: Callable[..., Any]) -> Path | None:
 
 @functools.cache
 def _hash_folder(folder: Path) -> bytes:
-    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")) if path.parent.name != "cuda")
     return hashlib.sha256(b"".join(source for source in sources if b"numba" in source or b".jit " in source)).digest()
 
 

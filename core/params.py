@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from treekiln.core.aliases import Label
+from treekiln.core.devices import Device
 from treekiln.core.errors import ParameterError, listing, quote, suggestion
 from treekiln.core.peer_spellings import OURS
 from treekiln.core.threads import MAX_THREADS
@@ -123,6 +124,7 @@ class Params(BaseModel):
     max_conflict: float = Field(0.0, ge=0, lt=1, description="Share of the rows in which a bundle may lose a value.")
 
     threads: int | None = Field(None, ge=1, le=MAX_THREADS, description="Threads to use. The model is the same.")
+    device: Device = Field("cpu", description="`cuda` trains on an NVIDIA GPU. The model is the same.")
     seed: int = Field(0, ge=0, lt=1 << 63, description="Seed for sampling and for the validation split.")
 
 

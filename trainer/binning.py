@@ -1,7 +1,7 @@
 """Replace each value by its bin."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,19 @@ def bin_table(
 def _bin_batches(
     batches: Iterable[Array], sources: Array, ladders: tuple[Array, ...], table: BinnedTable, n_threads: int
 ) -> None:
-    first, n_rows = 0, len(table.by_row)
-    for batch in map(native_floats, batches):
-        if first + len(batch) > n_rows or batch.shape[1] <= sources.max():
-            raise ValueError("A batch does not match the table.")
+    for first, batch in placed_batches(batches, len(table.by_row), sources):
         arguments = (sources, ladders, table, first)
         fill = functools.partial(bind(_fill_bins, any_matrix(batch.dtype), *arguments, 0, 0), batch, *arguments)
         run_in_pieces(fill, len(batch), max(TILE_ROWS, PIECE_VALUES // len(sources)), n_threads)
+
+
+def placed_batches(batches: Iterable[Array], n_rows: int, sources: Array) -> Iterator[tuple[int, Array]]:
+    """Each batch's first row, and its values, checked for a kernel."""
+    first = 0
+    for batch in map(native_floats, batches):
+        if first + len(batch) > n_rows or batch.shape[1] <= sources.max():
+            raise ValueError("A batch does not match the table.")
+        yield first, batch
         first += len(batch)
     if first != n_rows:
         raise ValueError("The batches do not fill the table.")
@@ -72,7 +78,7 @@ def _fill_bins(
             by_row = at(table.by_row, (first + tile) * n_features + feature)
             for row in range(min(TILE_ROWS, stop - tile)):
                 value = np.float64(batch[np.uint64(tile + row), source])
-                by_column[row] = by_row[row * n_features] = _bin_of(value, ladder, cuts_at, n_bins, is_category)
+                by_column[row] = by_row[row * n_features] = bin_of(value, ladder, cuts_at, n_bins, is_category)
 
 
 @kernel
@@ -85,16 +91,16 @@ def _fill_entries(
     for feature in range(len(features)):
         ladder, cuts_at, source = at(packed, ladder_start[feature]), cuts_start[feature], np.int64(sources[feature])
         n_bins, is_category = features[feature].n_bins, features[feature].is_category
-        entries.usual_bins[feature] = usual = _bin_of(0.0, ladder, cuts_at, n_bins, is_category)
+        entries.usual_bins[feature] = usual = bin_of(0.0, ladder, cuts_at, n_bins, is_category)
         for stored in range(column_start[source], column_start[source + 1]):
-            number = _bin_of(values[stored], ladder, cuts_at, n_bins, is_category)
+            number = bin_of(values[stored], ladder, cuts_at, n_bins, is_category)
             rows[n_entries], bins[n_entries] = rows[stored], number
             n_entries += number != usual
         entries.start[feature + 1] = n_entries
 
 
 @inlined
-def _bin_of(value: Any, ladder: Pointer, cuts_at: int, n_bins: int, is_category: int) -> int:
+def bin_of(value: Any, ladder: Pointer, cuts_at: int, n_bins: int, is_category: int) -> int:
     number = rank(ladder, cuts_at, value)
     if is_category and ladder[cuts_at + number] != value:
         number = n_bins - 2

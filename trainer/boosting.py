@@ -91,6 +91,14 @@ class CpuBackend:
         self._scores[:] = self._kept
 
 
+def _backend_for(lesson: Lesson) -> Backend:
+    if lesson.params.device == "cpu":
+        return CpuBackend(lesson)
+    from treekiln.trainer.cuda.backend import CudaBackend  # It needs the gpu extra.
+
+    return CudaBackend(lesson)
+
+
 class Booster:
     """Trains once, on the `taught` rows. The others are only scored."""
 
@@ -102,7 +110,7 @@ class Booster:
         lesson = Lesson(
             params, plan.loss, data.custom, self._truth, taught, scores, prepared.table, rules, prepared.constraints
         )
-        self._backend: Backend = CpuBackend(lesson)
+        self._backend = _backend_for(lesson)
         self._features = np.arange(len(prepared.bins))
         self._is_weighted = plan.loss.refits_leaves and np.ptp(self._truth.weights[taught]) > 0
 

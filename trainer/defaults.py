@@ -68,7 +68,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
     if max_categories is None:
         max_categories = CATEGORIES if loss.n_outputs <= MAX_STATISTICS_OUTPUTS else MAX_BIN
     n_estimators = params.n_estimators or (SEARCHED_ROUNDS if searches else FIXED_ROUNDS)
-    settled = params.model_dump(mode="json", exclude={"threads", "positive_class"}) | {
+    settled = params.model_dump(mode="json", exclude={"threads", "device", "positive_class"}) | {
         **{name: shape for name, shape in shapes.items() if name.startswith(data.objective)},
         "objective": data.objective,
         "n_estimators": n_estimators,

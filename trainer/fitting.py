@@ -7,6 +7,7 @@ import numpy as np
 from treekiln.core import metrics
 from treekiln.core.aliases import Array
 from treekiln.core.derived import CategoryStatistics
+from treekiln.core.devices import require_gpu
 from treekiln.core.errors import ParameterError
 from treekiln.core.forest import Forest
 from treekiln.core.links import linked
@@ -14,6 +15,7 @@ from treekiln.core.params import Params
 from treekiln.core.progress import Callback, Progress
 from treekiln.trainer.assembly import assemble
 from treekiln.trainer.boosting import Booster, Run
+from treekiln.trainer.cuda.options import check_options
 from treekiln.trainer.defaults import Plan, plan_training
 from treekiln.trainer.preparation import prepare
 from treekiln.trainer.sampling import stream_key
@@ -29,6 +31,9 @@ class Fitted(NamedTuple):
 
 
 def fit(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
+    if params.device == "cuda":
+        check_options(data, params)
+        require_gpu()
     plan, in_training, is_valid = plan_training(params, data), data.in_training, data.is_valid
     if plan.holdout_share:
         is_valid = data.partitioning.hold_out(stream_key(params.seed, "holdout"), in_training, plan.holdout_share)

@@ -38,7 +38,12 @@ def prepare(data: TrainingSet, params: Params, plan: Plan, taught: Array) -> Pre
     )
     key = stream_key(params.seed, "bins")
     bins = find_bins(inputs.features, inputs.kinds, data.in_training, plan.bins, key, n_threads)
-    table = bin_table(inputs.features, len(data.target), bins, max_conflict, n_threads)
+    if params.device == "cuda":
+        from treekiln.trainer.cuda.binning import bin_on_gpu  # It needs the gpu extra.
+
+        table = bin_on_gpu(inputs.features, len(data.target), bins, n_threads)
+    else:
+        table = bin_table(inputs.features, len(data.target), bins, max_conflict, n_threads)
     columns = [inputs.columns[each.feature] for each in bins]
     constraints = pack_constraints(columns, inputs.directions, inputs.interactions)
     return Prepared(statistics, len(inputs.kinds), bins, table, constraints)

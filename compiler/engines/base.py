@@ -7,6 +7,7 @@ from treekiln.compiler.cuts import Cuts
 from treekiln.compiler.engines.bit_index import BitIndex
 from treekiln.compiler.planes import Planes, Ranks
 from treekiln.core.aliases import Array
+from treekiln.core.errors import ParameterError
 from treekiln.core.forest import Forest
 from treekiln.core.simd import Pointer
 
@@ -41,6 +42,11 @@ class Engine(ABC):
 
     @abstractmethod
     def pack(self) -> Packed: ...
+
+
+def unfit_error(name: str, reason: str) -> ParameterError:
+    message = f"Engine {name!r} cannot run this model: {reason}. Leave `engine` unset to get one that can."
+    return ParameterError(message, "engine")
 
 
 def read_block(

@@ -1,0 +1,1 @@
+"""Scoring batches on a GPU."""
