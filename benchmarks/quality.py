@@ -1,49 +1,85 @@
 """Held-out loss and training time on public tables, beside LightGBM with the same settings. One thread."""
 
-import json
-import sys
+import argparse
 from functools import partial
 
 import lightgbm
 import numpy as np
 import pandas as pd
-from common import DATA, best_times, print_header, print_machine, print_row
-from sklearn.metrics import log_loss, root_mean_squared_error
+from common import best_times, print_header, print_machine, print_row
+from public_tables import catalog, split
+from scipy.special import huber
+from sklearn import metrics
 
 import treekiln as tk
 
 ROUNDS = 100
 SETTINGS = {"max_leaves": 31, "max_bin": 255, "learning_rate": 0.1, "min_samples_leaf": 20, "reg_lambda": 1.0}
+SMALL_ROWS = 15_000  # A smaller table's losses are averaged over all five folds.
+# Besides each table's own task: the table, the objective, our parameter and LightGBM's.
+MORE = [
+    ("fremtpl2_freq", "tweedie", {"tweedie_power": 1.5}, {"tweedie_variance_power": 1.5}),
+    ("diamonds", "gamma", {}, {}),
+    ("california_housing", "mae", {}, {}),
+    ("california_housing", "huber", {"huber_delta": 1e5}, {"alpha": 1e5}),
+    ("california_housing", "quantile", {"quantile": 0.9}, {"alpha": 0.9}),
+]
 
 
-def compare(entry):
-    X = pd.read_parquet(DATA / entry["file"])
-    y, task = X.pop(entry["target"]), entry["task"]
-    X = X.astype(
-        dict.fromkeys([*entry["categorical_columns"], *X.select_dtypes(exclude=["number", "bool"])], "category")
-    )
-    y = y.to_numpy() if task == "regression" else pd.factorize(y, sort=True)[0]
-    test = np.arange(len(X)) % 5 == 4
-    X_train, y_train = X[~test], y[~test]
-    params = {"objective": task, "num_class": y.max() + 1 if task == "multiclass" else 1, **SETTINGS}
-    contenders = {
-        "ours": partial(tk.train, X_train, y_train, objective=task, n_estimators=ROUNDS, threads=1, **SETTINGS),
-        "peer": lambda: lightgbm.train(
-            {**params, "num_threads": 1, "verbose": -1}, lightgbm.Dataset(X_train, y_train), ROUNDS
-        ),
-    }
-    seconds, models = best_times(contenders, repeats=2)
-    metric = root_mean_squared_error if task == "regression" else log_loss
-    ours, peer = (metric(y[test], model.predict(X[test])) for model in models.values())
-    speed = f"{seconds['peer'] / seconds['ours']:.1f}x"
-    print_row(entry["name"], f"{ours:.5g}", f"{peer:.5g}", f"{ours / peer - 1:+.1%}", f"{seconds['ours']:.2f} s", speed)
+def ndcg(test, values):
+    """As in LightGBM, a query without a relevant row counts as perfect."""
+    queries = (test.group == query for query in np.unique(test.group))
+    return np.mean([metrics.ndcg_score([2 ** test.y[rows] - 1], [values[rows]], k=10) if test.y[rows].any() else 1 for rows in queries])
+
+
+def scikit_learn(function, **options):
+    return lambda test, values: function(test.y, values, sample_weight=test.weight, **options)
+
+
+LOSSES = {
+    "regression": {"RMSE": scikit_learn(metrics.root_mean_squared_error)},
+    "binary": {"log loss": scikit_learn(metrics.log_loss)},
+    "multiclass": {"log loss": scikit_learn(metrics.log_loss)},
+    "poisson": {"deviance": scikit_learn(metrics.mean_poisson_deviance)},
+    "gamma": {"deviance": scikit_learn(metrics.mean_gamma_deviance)},
+    "tweedie": {"deviance": scikit_learn(metrics.mean_tweedie_deviance, power=1.5)},
+    "mae": {"MAE": scikit_learn(metrics.mean_absolute_error)},
+    "huber": {"Huber": lambda test, values: huber(1e5, test.y - values).mean()},
+    "quantile": {"pinball": scikit_learn(metrics.mean_pinball_loss, alpha=0.9)},
+    "lambdarank": {"NDCG@10 (higher is better)": ndcg},
+}
+AUC = {"AUC (higher is better)": scikit_learn(metrics.roc_auc_score)}
+
+
+def train_lightgbm(part, objective, own):
+    n_classes = part.y.max() + 1 if objective == "multiclass" else 1
+    params = {"objective": objective, "num_class": n_classes, "num_threads": 1, "verbose": -1, **SETTINGS, **own}
+    sizes = None if part.group is None else np.bincount(pd.factorize(part.group)[0])
+    return lightgbm.train(params, lightgbm.Dataset(part.X, part.y, weight=part.weight, group=sizes), ROUNDS)
+
+
+def compare(name, objective, ours, theirs):
+    losses, scores = LOSSES[objective] | (AUC if name == "amazon_access" else {}), []
+    for fold in range(5) if catalog()[name]["rows"] < SMALL_ROWS else [4]:
+        train, test = split(name, fold)
+        contenders = {
+            "ours": partial(tk.train, *train, objective=objective, n_estimators=ROUNDS, threads=1, **SETTINGS, **ours),
+            "peer": partial(train_lightgbm, train, objective, theirs),
+        }
+        seconds, models = best_times(contenders, repeats=2 if fold == 4 else 1)
+        scores.append([[loss(test, model.predict(test.X)) for model in models.values()] for loss in losses.values()])
+    speed = f"{seconds['ours']:.2f} s", f"{seconds['peer'] / seconds['ours']:.1f}x"
+    for title, (own, peer) in zip(losses, np.mean(scores, axis=0), strict=True):
+        print_row(name, objective, title, f"{own:.5g}", f"{peer:.5g}", f"{own / peer - 1:+.1%}", *speed)
 
 
 if __name__ == "__main__":
-    if not DATA.exists():
-        sys.exit("The public tables are absent. Point TREEKILN_DATA at them; see docs/benchmarks.md.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=list(catalog()))
+    tables = parser.parse_args().tables
     print_machine()
-    print_header("table", "treekiln", "LightGBM", "difference", "our time", "speed ratio")
-    for entry in json.loads((DATA / "catalog.json").read_text()):
-        if entry["task"] in ("binary", "multiclass", "regression") and entry["name"] in (sys.argv[1:] or entry["name"]):
-            compare(entry)
+    print_header("table", "objective", "metric", "treekiln", "LightGBM", "difference", "our time", "speed ratio")
+    tasks = [(name, entry["task"].replace("ranking", "lambdarank"), {}, {}) for name, entry in catalog().items()]
+    for case in tasks + MORE:
+        if case[0] in tables:
+            compare(*case)
