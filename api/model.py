@@ -45,7 +45,7 @@ class Model:
         self._compiled = CompiledForest(forest)
         takes_matrix = not (schema.derived or schema.offset) and all(column.takes_matrix() for column in schema.columns)
         self._row_shape = (len(schema.columns),) if takes_matrix else None
-        self._frames = NumericFrames(schema) if takes_matrix and schema.all_numbers else None
+        self._frames = NumericFrames(schema, np.unique(forest.feature)) if takes_matrix and schema.all_numbers else None
         self._part_rows = max(1, PART_VALUES // max(schema.n_features, forest.n_outputs))
         self._labels = None if schema.classes is None else _as_array(schema.classes)
 
@@ -99,7 +99,10 @@ class Model:
                 on_features(X)
             return compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
-        matrix = self._frames.matrix_of(X, self._part_rows) if self._frames and output in _SCORES else None
+        frames = self._frames if output in _SCORES else None
+        if frames and on_features is None and (picked := frames.used_columns_of(X, self._part_rows)):
+            return self.score_batches(picked, output, threads, engine)
+        matrix = frames.matrix_of(X, self._part_rows) if frames else None
         if matrix is None:
             if hasattr(X, "__cuda_array_interface__"):
                 return self._predict_device_array(X, output, engine, device, categories or on_features)

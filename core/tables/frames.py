@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.schema import Schema
 
+FEW_USED = 0.25  # Polars takes a microsecond to hand over a column, so only so few are worth picking out.
 FEW_POLARS_VALUES = 1000  # Up to here, tuples are quicker to get than the types and an array.
 
 
@@ -21,8 +23,10 @@ def pandas_names(frame: Any) -> list[str] | None:
 class NumericFrames:
     """For a model whose columns are all numbers. It remembers the last frame's columns, which seldom change."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, used: Array) -> None:
+        """`used` are the columns that the trees read."""
+        self._schema, self._used = schema, used
+        self._picks_columns = 0 < len(used) <= FEW_USED * len(schema.columns)
         self._pandas: tuple[Any, Array | None] = (None, None)
         self._polars: tuple[Any, Array | None] = (None, None)
 
@@ -31,6 +35,21 @@ class NumericFrames:
         if hasattr(frame, "_mgr") and frame.ndim == 2:
             return self._from_pandas(frame, max_rows)
         return self._from_polars(frame) if hasattr(frame, "get_columns") and len(frame) <= max_rows else None
+
+    def used_columns_of(self, frame: Any, max_rows: int) -> Iterator[Array] | None:
+        """For a Polars frame of which the trees read little: matrices whose other columns hold anything. Else None."""
+        if not (self._picks_columns and hasattr(frame, "get_columns") and len(frame)):
+            return None
+        order = self._polars_order(names := frame.columns)
+        picked = frame[[names[at] for at in (self._used if order is None else order[self._used]).tolist()]]
+        if not _holds_numbers(picked):
+            return None
+        return (self._widened(picked.slice(start, max_rows).to_numpy()) for start in range(0, len(frame), max_rows))
+
+    def _widened(self, picked: Array) -> Array:
+        matrix = np.empty((len(picked), len(self._schema.columns)), order="F")
+        matrix[:, self._used] = picked
+        return matrix
 
     def _from_pandas(self, frame: Any, max_rows: int) -> Array | None:
         # The public `dtypes` takes longer than scoring ten rows.
@@ -48,20 +67,28 @@ class NumericFrames:
         return matrix if order is None else matrix[:, order]
 
     def _from_polars(self, frame: Any) -> Array | None:
-        names, matrix = frame.columns, _from_tuples(frame) if frame.height * frame.width <= FEW_POLARS_VALUES else None
+        matrix = _from_tuples(frame) if frame.height * frame.width <= FEW_POLARS_VALUES else None
         if matrix is None:
-            if not names or not all(kind.is_float() or kind.is_integer() for kind in set(frame.dtypes)):
+            if not _holds_numbers(frame):
                 return None
             matrix = frame.to_numpy()
+        order = self._polars_order(frame.columns)
+        return matrix if order is None else matrix[:, order]
+
+    def _polars_order(self, names: list[str]) -> Array | None:
         last_names, order = self._polars
         if names != last_names:
             order = self._order(names, len(names))
             self._polars = names, order
-        return matrix if order is None else matrix[:, order]
+        return order
 
     def _order(self, names: list[str] | None, width: int) -> Array | None:
         positions = list(self._schema.locate(names, width))
         return None if positions == list(range(width)) else np.array(positions)
+
+
+def _holds_numbers(frame: Any) -> bool:
+    return frame.width > 0 and all(kind.is_float() or kind.is_integer() for kind in set(frame.dtypes))
 
 
 def _from_tuples(frame: Any) -> Array | None:

@@ -105,3 +105,15 @@ def test_numeric_frames_are_matched_by_name_on_every_call(make, n_rows):
     frame.columns = list("xbad")
     with pytest.raises(tk.TreekilnError, match="no column 'c'"):
         model.predict(frame)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 30, 30_000])
+def test_a_wide_polars_frame_of_which_little_is_read(n_rows):
+    X = np.random.default_rng(0).standard_normal((30_000, 40)).round(2)
+    frame = pl.DataFrame(X).with_columns(pl.col("column_7").cast(pl.Int8), pl.col("column_3").replace(0.5, None))
+    model = tk.train(frame[:2000], X[:2000, 7] + X[:2000, 3], n_estimators=3, max_leaves=4)
+    assert set(model.forest.feature) == {3, 7}
+    shuffled = frame[:n_rows, ::-1].with_columns(extra=pl.lit("text"))
+    assert_array_equal(model.predict(shuffled), model.predict(frame[:n_rows].to_numpy()))
+    with pytest.raises(tk.TreekilnError, match="column_3"):
+        model.predict(frame.with_columns(column_3=pl.lit("text")))
