@@ -63,7 +63,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
         category_smoothing=CATEGORY_SMOOTHING * float(fit_weights[in_training].mean()),
         min_category_rows=max(1, min(10, min_samples_leaf, n_rows // 50)),
     )
-    bins = BinRules(None if params.exact else params.max_bin or BINS, rules.min_category_rows)
+    bins = BinRules(None if params.exact else params.max_bin or BINS, rules.min_category_rows, min_samples_leaf)
     max_categories = params.max_categories
     if max_categories is None:
         max_categories = CATEGORIES if loss.n_outputs <= MAX_STATISTICS_OUTPUTS else MAX_BIN

@@ -30,6 +30,7 @@ PIECE_VALUES = 1 << 17
 class BinRules(NamedTuple):
     max_bin: int | None  # None gives every value a bin.
     min_category_rows: int
+    min_samples_leaf: int = 1
 
 
 def is_sparse(features: Features) -> bool:
@@ -43,12 +44,15 @@ def find_bins(
     share = min(SAMPLE_ROWS, n_wanted) / np.count_nonzero(in_training) if rules.max_bin else 1
     order, n_drawn = draw_rows(key, in_training, share)
     values_of = (_sparse_sample if is_sparse(features) else _dense_sample)(features, order[:n_drawn])
+    is_wanted = np.array(kinds) != "unused"
+    if is_sparse(features):
+        is_wanted &= np.diff(features.indptr) >= rules.min_samples_leaf
+    min_nonzero = rules.min_samples_leaf if share >= 1 else 0  # With fewer, no split can make a leaf of them.
     found: list[FeatureBins | None] = [None] * len(kinds)
 
     def find(start: int, stop: int) -> None:
         for feature in range(start, stop):
-            if kinds[feature] != "unused":
-                values = values_of(feature)
+            if is_wanted[feature] and np.count_nonzero(values := values_of(feature)) >= min_nonzero:
                 found[feature] = _bins_of(feature, kinds[feature] == "category", values, n_drawn - len(values), rules)
 
     run_in_pieces(find, len(found), max(1, PIECE_VALUES // n_drawn), 1 if is_sparse(features) else n_threads)

@@ -15,6 +15,7 @@ from treekiln.trainer.candidates import (
     CATEGORY_SET,
     LEFT_GRADIENTS,
     LEFT_PACKED,
+    NUMERIC,
     Candidates,
     list_candidates,
     mark_left,
@@ -124,25 +125,35 @@ def plan_scanning(work: Workspace) -> None:
 
 @helper
 def scan(work: Workspace, task: Record, thread: int) -> None:
-    tree, gains = work.tree[0], at(work.float_scratch[thread], 0)
-    sums = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
+    tree = work.tree[0]
     for drawn in range(task.first, task.last + 1):
         feature = work.features[drawn]
         finish_feature(work, feature)
         for group in range(n_groups_of(tree)):
             members, best = work.open_nodes[group : group_end(tree, group)], 0
-            if len(members) > 1 or not _is_too_sparse(work, work.nodes[members[0]], feature):
-                candidates = list_candidates(work, members, feature, thread)
-                for member in range(len(members)):
-                    parent = _parent(work, members[member], feature, candidates.kind)
-                    count = sum_left(
-                        work, candidates, cells_of(work, work.nodes[members[member]].slot, feature), thread
-                    )
-                    if tree.bounded:  # A constant flag, so that each call becomes a loop of its own.
-                        best = _add_gains(parent, sums, count, gains, member > 0, True)
-                    else:
-                        best = _add_gains(parent, sums, count, gains, member > 0, False)
+            first = work.nodes[members[0]]
+            if len(members) > 1 or not _is_too_sparse(work, first, feature):
+                cells, own = cells_of(work, first.slot, feature), work.table.features[feature]
+                # Two numbers and no gap make one candidate. Thousands of one-hot columns cannot afford the loops.
+                if len(members) == 1 and own.n_bins == 3 and not own.is_category and cells[5] == 0:
+                    best = ranked_gain(surplus_of(work, members[0], feature, NUMERIC, cells[0], cells[1]), 0)
+                else:
+                    best = _best_candidate(work, members, feature, thread)
             record_choice(work.choices[group, drawn], best)
+
+
+@inlined
+def _best_candidate(work: Workspace, members: Array, feature: int, thread: int) -> int:
+    sums = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
+    candidates, gains, best = list_candidates(work, members, feature, thread), at(work.float_scratch[thread], 0), 0
+    for member in range(len(members)):
+        parent = _parent(work, members[member], feature, candidates.kind)
+        count = sum_left(work, candidates, cells_of(work, work.nodes[members[member]].slot, feature), thread)
+        if work.tree[0].bounded:  # A constant flag, so that each call becomes a loop of its own.
+            best = _add_gains(parent, sums, count, gains, member > 0, True)
+        else:
+            best = _add_gains(parent, sums, count, gains, member > 0, False)
+    return best
 
 
 @inlined
