@@ -26,8 +26,14 @@ def split(name, fold=4):
     """The training part and the test part. Every fifth row or query, from number `fold`, is for testing."""
     entry = catalog()[name]
     X = pd.read_parquet(DATA / entry["file"])
-    y, weight, group = (X.pop(entry[role]).to_numpy() if entry[role] else None for role in ("target", "weight", "group"))
-    X = X.astype(dict.fromkeys([*entry["categorical_columns"], *X.select_dtypes(exclude=["number", "bool"])], "category"))
+    y, weight, group = (
+        X.pop(entry[role]).to_numpy() if entry[role] else None for role in ("target", "weight", "group")
+    )
+    X = X.astype(
+        dict.fromkeys([*entry["categorical_columns"], *X.select_dtypes(exclude=["number", "bool"])], "category")
+    )
     y = pd.factorize(y, sort=True)[0] if entry["task"] in ("binary", "multiclass") else y
     is_test = (np.arange(len(X)) if group is None else pd.factorize(group)[0]) % 5 == fold
-    return [Part(*(each if each is None else each[rows] for each in (X, y, weight, group))) for rows in (~is_test, is_test)]
+    return [
+        Part(*(each if each is None else each[rows] for each in (X, y, weight, group))) for rows in (~is_test, is_test)
+    ]

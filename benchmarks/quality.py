@@ -29,7 +29,12 @@ MORE = [
 def ndcg(test, values):
     """As in LightGBM, a query without a relevant row counts as perfect."""
     queries = (test.group == query for query in np.unique(test.group))
-    return np.mean([metrics.ndcg_score([2 ** test.y[rows] - 1], [values[rows]], k=10) if test.y[rows].any() else 1 for rows in queries])
+    return np.mean(
+        [
+            metrics.ndcg_score([2 ** test.y[rows] - 1], [values[rows]], k=10) if test.y[rows].any() else 1
+            for rows in queries
+        ]
+    )
 
 
 def scikit_learn(function, **options):

@@ -42,7 +42,11 @@ def one_hot(name):
     return encode(train.X), train.y, encode(test.X), test.y
 
 
-TABLES = {"generated": generated, "nyc_flights": partial(one_hot, "nyc_flights"), "amazon_access": partial(one_hot, "amazon_access")}
+TABLES = {
+    "generated": generated,
+    "nyc_flights": partial(one_hot, "nyc_flights"),
+    "amazon_access": partial(one_hot, "amazon_access"),
+}
 
 
 def train_lightgbm(X, y, **mode):

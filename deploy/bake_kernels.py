@@ -16,6 +16,9 @@ from treekiln.core.byte_tables import has_byte_permutes
 from treekiln.core.city_hash import category_hash
 from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.lookups import Lookups
+from treekiln.trainer import binning
+
+NEED_SCIPY = {binning._fill_entries}  # The image has none.
 
 
 def exercise():
@@ -37,6 +40,11 @@ def exercise():
         model.explain(rows[:1])
         for engine in ("nodes", "lanes"):
             model.predict(rows, engine=engine)
+    levels = np.arange(len(X)) % 300
+    for size in (300, 8):  # numbers, many categories, and columns so sparse that they are listed
+        rows = np.column_stack([X[:, 0], levels, np.eye(300)[levels] * X[:, :1].round()])
+        options = {"n_estimators": 1, "max_bin": size, "min_samples_leaf": 1, "categorical": [1], "goss": (0.2, 0.1)}
+        tk.train(rows, levels % 3, group=levels // 10, **options)
     category_hash("")
     Lookups({1: Lookup.of([KeyPart(column=0, test="value")], np.zeros(1), np.zeros((2, 1)))})
     return model
@@ -45,7 +53,7 @@ def exercise():
 def signatures():
     modules = [module for name, module in sys.modules.items() if name.startswith("treekiln.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
-    if missed := sorted(kernel.__name__ for kernel in kernels if not kernel.signatures):
+    if missed := sorted(kernel.__name__ for kernel in kernels - NEED_SCIPY if not kernel.signatures):
         sys.exit(f"These kernels would be missing from the image: {', '.join(missed)}. Call them in `exercise`.")
     return [(kernel.py_func.__module__, kernel.__name__, each) for kernel in kernels for each in kernel.signatures]
 
