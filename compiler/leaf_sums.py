@@ -9,7 +9,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.byte_tables import LANES, as_byte_planes, has_byte_permutes, look_up_floats
 from treekiln.core.forest import Forest
 from treekiln.core.jit import aligned_zeros, implements, inlined
-from treekiln.core.simd import Pointer, Vector, at, load, store
+from treekiln.core.simd import Pointer, Vector, at, load, load_four_bytes, store
 
 
 class Leaves(NamedTuple):
@@ -17,16 +17,23 @@ class Leaves(NamedTuple):
     values: Array  # (width, n_positions)
 
 
+class ByteLeaves(NamedTuple):
+    """For positions of one byte, found for whole blocks of rows."""
+
+    first_position: Array
+    values: Array
+
+
 class PermutedLeaves(NamedTuple):
     first_position: Array
     values: Array  # the same, with each tree's as byte planes
 
 
-def lay_leaves(forest: Forest, packed: Packed) -> Leaves | PermutedLeaves:
+def lay_leaves(forest: Forest, packed: Packed) -> Leaves | ByteLeaves | PermutedLeaves:
     values = aligned_zeros((forest.leaf_value.shape[1], len(packed.leaf_at)), np.float64)
     values[:] = forest.leaf_value[packed.leaf_at].T
     if not packed.has_whole_tables or not has_byte_permutes():
-        return Leaves(packed.first_position, values)
+        return (ByteLeaves if packed.has_whole_tables else Leaves)(packed.first_position, values)
     sizes = np.diff(packed.first_position)
     for size in np.unique(sizes):
         positions = packed.first_position[:-1][sizes == size, None] + np.arange(size)
@@ -63,6 +70,43 @@ def _add_one_by_one(
         table, positions = at(values, starts[tree]), at(found, tree * stride)
         for row in range(n_rows):
             scores[row] += table[positions[row]]
+
+
+@implements(add_leaves, ByteLeaves)
+def _add_by_fours(
+    leaves: ByteLeaves,
+    column: int,
+    first_tree: int,
+    n_trees: int,
+    found: Pointer,
+    n_rows: int,
+    stride: int,
+    scores: Pointer,
+) -> None:
+    starts, values = at(leaves.first_position, first_tree), at(leaves.values, column * leaves.values.shape[1])
+    for tree in range(0, n_trees - 3, 4):
+        tables = (
+            at(values, starts[tree]),
+            at(values, starts[tree + 1]),
+            at(values, starts[tree + 2]),
+            at(values, starts[tree + 3]),
+        )
+        _add_tables(tables, at(found, tree * stride), n_rows, stride, scores)
+    for tree in range(n_trees & ~3, n_trees):
+        _add_tables((at(values, starts[tree]),), at(found, tree * stride), n_rows, stride, scores)
+
+
+@inlined
+def _add_tables(tables: tuple[Pointer, ...], found: Pointer, n_rows: int, stride: int, scores: Pointer) -> None:
+    """Loads are what limits this loop, so one fetches the positions of four rows."""
+    for quarter in range(n_rows + 3 >> 2):
+        four = at(scores, 4 * quarter)
+        a, b, c, d = four[0], four[1], four[2], four[3]
+        for tree in range(len(tables)):
+            table, word = tables[tree], load_four_bytes(found, tree * stride + 4 * quarter)
+            a, b = a + table[word & 255], b + table[word >> 8 & 255]
+            c, d = c + table[word >> 16 & 255], d + table[word >> 24]
+        four[0], four[1], four[2], four[3] = a, b, c, d
 
 
 @implements(add_leaves, PermutedLeaves)

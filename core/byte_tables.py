@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core.registry import cpu_target
 
 from treekiln.core.aliases import Array
-from treekiln.core.simd import INT32, VectorType, address, call, intrinsic, types
+from treekiln.core.simd import INT32, VectorType, address, call, cpu_has, intrinsic, types
 
 LANES = 64
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 
 
 def has_byte_permutes() -> bool:
-    """Whether the CPU that Numba compiles for has them. Elsewhere LLVM would abort on this module's look-ups."""
-    context: Any = cpu_target.target_context
-    return "+avx512vbmi" in context.codegen().magic_tuple()[2].split(",")
+    """Without them, LLVM would abort on this module's look-ups."""
+    return cpu_has("avx512vbmi")
 
 
 def as_byte_planes(tables: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, overload, register_model, type_callable
 
@@ -20,6 +21,12 @@ types: Any = numba.types
 Pointer = Any  # What `at` returns.
 Vector = Any
 INT32 = ir.IntType(32)
+
+
+def cpu_has(feature: str) -> bool:
+    """Whether the CPU that Numba compiles for has it."""
+    context: Any = cpu_target.target_context
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -111,6 +118,17 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
         return builder.load(builder.bitcast(source, context.get_value_type(vector).as_pointer()), align=1)
 
     return vector(memory, types.intp, lanes), emit
+
+
+@intrinsic
+def load_four_bytes(_: Any, memory: Any, index: Any) -> Any:
+    """As one integer, whose lowest byte is the first."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = builder.bitcast(address(context, builder, memory, *arguments), INT32.as_pointer())
+        return builder.zext(builder.load(source, align=1), ir.IntType(64))
+
+    return types.int64(memory, types.intp), emit
 
 
 @intrinsic

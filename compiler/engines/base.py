@@ -23,7 +23,7 @@ class Packed(NamedTuple):
     block: int  # rows quantised and scored together
     n_found: int  # the (tree, row) pairs that one call of `find_leaves` may be given
     n_work_words: int
-    has_whole_tables: bool = False  # whether each tree has 64, 128 or 256 positions, and rows come by the 64
+    has_whole_tables: bool = False  # whether positions are bytes, in tables of a power of two, found for a whole block
 
 
 class Engine(ABC):

@@ -1,4 +1,4 @@
-"""Bit slices: one bit for each of a block's 512 rows, so that one vector operation decides something for them all.
+"""Bit slices: one bit for each of a block's rows, so that one vector operation decides something for them all.
 
 Each distinct test of the forest is answered once per block, as a slice. Only and, xor and shifts are used, which
 every instruction set has at full width.
@@ -12,10 +12,11 @@ from treekiln.compiler.planes import Tests
 from treekiln.core.aliases import Array
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import helper, inlined
-from treekiln.core.simd import Pointer, Vector, at, load, splat, store, view
+from treekiln.core.simd import Pointer, Vector, at, cpu_has, load, splat, store, view
 
-BLOCK = 512
-WORDS = 8  # in a slice. Slices are addressed by their first word.
+# A slice fills one register, or two of NEON's. Longer ones would gain little, and a few rows cost as much as a block.
+WORDS = 8 if cpu_has("avx512f") else 4  # Slices are addressed by their first word.
+BLOCK = 64 * WORDS
 CHUNK = BLOCK // 8  # rows whose bytes fill a slice
 # The work area starts with two constants, then "this half of the code is at least 0, 1, ... 16" for both halves.
 NO_ROWS, ALL_ROWS, LOW_AT_LEAST, HIGH_AT_LEAST, FIRST_FREE = (WORDS * slot for slot in (0, 1, 2, 19, 36))

@@ -91,7 +91,7 @@ def test_every_threshold_of_a_feature_is_told_apart(engine, n_thresholds):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("n_rows", [0, 1, 2, 63, 65, 511, 512, 513, 4200])
+@pytest.mark.parametrize("n_rows", [0, 1, 2, 63, 65, 255, 257, 511, 512, 513, 4200])
 def test_batch_sizes_around_the_block(engine, n_rows):
     forest = forest_for(engine, 1, n_trees=11)
     assert_same_as_reference(forest, edge_rows(forest, n_rows), engine)
