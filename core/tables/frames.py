@@ -38,10 +38,12 @@ class NumericFrames:
 
     def used_columns_of(self, frame: Any, max_rows: int) -> Iterator[Array] | None:
         """For a Polars frame of which the trees read little: matrices whose other columns hold anything. Else None."""
-        if not (self._picks_columns and hasattr(frame, "get_columns") and len(frame)):
+        if not (self._picks_columns and hasattr(type(frame), "get_columns") and len(frame)):
             return None
         order = self._polars_order(names := frame.columns)
         picked = frame[[names[at] for at in (self._used if order is None else order[self._used]).tolist()]]
+        if (matrix := _from_tuples(picked)) is not None:
+            return iter([self._widened(matrix)])
         if not _holds_numbers(picked):
             return None
         return (self._widened(picked.slice(start, max_rows).to_numpy()) for start in range(0, len(frame), max_rows))
@@ -67,7 +69,7 @@ class NumericFrames:
         return matrix if order is None else matrix[:, order]
 
     def _from_polars(self, frame: Any) -> Array | None:
-        matrix = _from_tuples(frame) if frame.height * frame.width <= FEW_POLARS_VALUES else None
+        matrix = _from_tuples(frame)
         if matrix is None:
             if not _holds_numbers(frame):
                 return None
@@ -88,11 +90,14 @@ class NumericFrames:
 
 
 def _holds_numbers(frame: Any) -> bool:
-    return frame.width > 0 and all(kind.is_float() or kind.is_integer() for kind in set(frame.dtypes))
+    kinds: set[Any] = set(map(type, frame.dtypes))  # Comparing the instances takes far longer.
+    return frame.width > 0 and all(kind.is_float() or kind.is_integer() for kind in kinds)
 
 
 def _from_tuples(frame: Any) -> Array | None:
-    """None unless every cell is a number: unlike NumPy, `struct` converts neither text nor dates."""
+    """None unless the cells are few and all numbers: unlike NumPy, `struct` converts neither text nor dates."""
+    if frame.height * frame.width > FEW_POLARS_VALUES:
+        return None
     try:
         packed = struct.pack(f"{frame.height * frame.width}d", *itertools.chain.from_iterable(frame.rows()))
     except struct.error:
