@@ -14,6 +14,7 @@ from treekiln.core.metrics import as_loss
 from treekiln.core.params import CLASSIFYING, Params, parse_params
 from treekiln.core.tables.targets import read_more_targets, vector_cells
 from treekiln.evaluation import evaluate
+from treekiln.model import load
 from treekiln.training import train
 
 try:
@@ -50,7 +51,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         params = self.get_params(deep=False)
-        params["objective"] = self._objective(y)
+        params["objective"] = self._objective(y, arguments)
         weight = weight if weight is None or isinstance(weight, str) else np.asarray(weight)
         self.model_ = train(X, y, weight, **params | arguments)
         return self
@@ -66,15 +67,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         gains = np.array([each["gain"] for each in self.model_.describe()["features"]])[: self.n_features_in_]
         return np.asarray(gains / (gains.sum() or 1))
 
-    def _objective(self, y: Array) -> Any:
-        if self.objective in (None, "auto"):
-            return self._objectives[0]
-        if self.objective not in self._objectives and not (
-            callable(self.objective) and "regression" in self._objectives
-        ):
+    def _objective(self, y: Array, arguments: dict[str, Any]) -> Any:
+        objective = self.objective
+        if objective in (None, "auto"):
+            earlier = arguments.get("init_model")
+            objective = self._default_objective(y, arguments) if earlier is None else load(earlier).objective
+        if objective not in self._objectives and not (callable(objective) and "regression" in self._objectives):
             choices = ", ".join(self._objectives)
             raise ParameterError(f"A {type(self).__name__}'s objective is one of {choices}.", "objective")
-        return self.objective
+        return objective
+
+    def _default_objective(self, y: Array, arguments: dict[str, Any]) -> str:
+        return self._objectives[0] if arguments.get("exposure") is None else "poisson"
 
     def _scores(self, X: Any, output: Any, **arguments: Any) -> Array:
         check_is_fitted(self)
@@ -100,7 +104,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **arguments: Any) -> Self:
         self._fit(X, y, sample_weight, **arguments)
-        self.classes_ = np.unique(column_or_1d(y))
+        seen, known = np.unique(column_or_1d(y)), self.model_.classes or []
+        self.classes_ = seen if len(seen) == len(known) else np.unique(known)  # A continued model may know more.
         # The model's labels are plain values, in an order of its own.
         labels = read_more_targets(vector_cells("y", self.classes_, len(self.classes_)), "", self.model_.classes)
         self._columns = labels.astype(np.int64)
@@ -119,9 +124,12 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         scores = (np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores)[:, self._columns]
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def _objective(self, y: Array) -> Any:
+    def _objective(self, y: Array, arguments: dict[str, Any]) -> Any:
         check_classification_targets(y)
-        return "multiclass" if self.objective in (None, "auto") and len(np.unique(y)) > 2 else super()._objective(y)
+        return super()._objective(y, arguments)
+
+    def _default_objective(self, y: Array, arguments: dict[str, Any]) -> str:
+        return "multiclass" if len(np.unique(y)) > 2 else "binary"
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]

@@ -10,8 +10,8 @@ from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.targets import read_more_targets
 from treekiln.model import Model, load
 from treekiln.trainer.sampling import stream_key
-from treekiln.training import Job
-from treekiln.training_data import open_data, target_of
+from treekiln.training import Job, check_holdout
+from treekiln.training_data import offset_roles, open_data, target_of
 
 MAX_FOLDS = 1000
 
@@ -39,7 +39,8 @@ def evaluate(
     model = load(model)
     if y is None and target is None and (target := model.schema.target) is None:
         raise ParameterError("The model does not record its target. Name the labels' column in `target`.", "target")
-    roles = {"target": target_of(y, target), "weight": weight, "group": group, "offset": offset, "exposure": exposure}
+    roles = {"target": target_of(y, target), "weight": weight, "group": group}
+    roles |= offset_roles(offset, exposure, model.schema)
     data, objective = open_data(X, roles, model.feature_names), model.objective
     if model.classes is None and (group is not None or objective == "lambdarank"):
         if group is None:
@@ -97,6 +98,7 @@ def cross_validate(X: Any, y: Any = None, *, folds: int = 5, **arguments: Any) -
         raise ParameterError("Cross-validation chooses its own validation rows. Leave `valid` out.", "valid")
     callback, job = arguments.pop("callback", None), Job(X, y, **arguments)
     rows, params = job.rows, job.params.model_copy(update={"split": None})
+    check_holdout(params, has_valid=False)
     in_time = rows.times is not None
     fold = rows.partitioning.folds(stream_key(params.seed, "folds"), rows.in_training, folds + in_time)
     if len(np.unique(fold[fold >= 0])) < folds + in_time:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import starmap
 from typing import Any, cast, get_args
@@ -45,7 +46,8 @@ class Model:
         self._compiled = CompiledForest(forest)
         takes_matrix = not (schema.derived or schema.offset) and all(column.takes_matrix() for column in schema.columns)
         self._row_shape = (len(schema.columns),) if takes_matrix else None
-        self._frames = NumericFrames(schema, np.unique(forest.feature)) if takes_matrix and schema.all_numbers else None
+        self._used = np.flatnonzero(np.bincount(forest.feature))
+        self._frames = NumericFrames(schema, self._used) if takes_matrix and schema.all_numbers else None
         self._part_rows = max(1, PART_VALUES // max(schema.n_features, forest.n_outputs))
         self._labels = None if schema.classes is None else _as_array(schema.classes)
 
@@ -100,8 +102,8 @@ class Model:
             return compiled.predict(X, output, threads, engine)
         self._check_options(output, categories)
         frames = self._frames if output in _SCORES else None
-        if frames and on_features is None and (picked := frames.used_columns_of(X, self._part_rows)):
-            return self.score_batches(picked, output, threads, engine)
+        if frames and on_features is None and (picked := frames.used_columns_of(X, PART_VALUES)):
+            return _joined(self._on_used_columns.predict(each, output, threads, engine) for each in picked)
         matrix = frames.matrix_of(X, self._part_rows) if frames else None
         if matrix is None:
             if hasattr(X, "__cuda_array_interface__"):
@@ -242,6 +244,12 @@ class Model:
     def gap_counter(self) -> GapCounter:
         """For `on_features`: it counts missing values and unseen categories."""
         return GapCounter(self.schema)
+
+    @cached_property
+    def _on_used_columns(self) -> CompiledForest:
+        return CompiledForest(
+            replace(self.forest, n_features=len(self._used), feature=self._used.searchsorted(self.forest.feature))
+        )
 
     @cached_property
     def _players(self) -> Players:

@@ -1,7 +1,7 @@
 """From a user's table to a trained model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from treekiln.core.schema import Schema
 from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.targets import Target, class_factors, read_flags, read_more_targets, read_target, read_times
 from treekiln.model import Model, load
+from treekiln.trainer.edges import Features, dense_columns
 from treekiln.trainer.fitting import fit
 from treekiln.trainer.objectives import LOSSES
 from treekiln.trainer.training_set import TrainingSet
-from treekiln.training_data import OFFSET_ROLES, Data, open_data, open_validation, target_of
-from treekiln.training_inputs import describe_inputs, infer_schema
+from treekiln.training_data import Data, offset_roles, open_data, open_validation, target_of
+from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema
+
+MAX_LOG_OFFSET = 50
 
 
 def train(
@@ -48,10 +51,14 @@ def train(
     training by returning True.
     """
     job = Job(X, y, weight, group, valid, categorical, target, offset, exposure, time, init_model, **params)
-    if (job.params.split or job.params.valid_share) and (valid is not None or job.params.early_stopping == 0):
-        problem = "split and valid_share hold rows out for early stopping, which `valid` and early_stopping=0 rule out."
-        raise ParameterError(f"{problem} Remove one or the other.", "split" if job.params.split else "valid_share")
+    check_holdout(job.params, valid is not None)
     return job.fit(job.rows, job.params, callback)
+
+
+def check_holdout(params: Params, has_valid: bool) -> None:
+    if (params.split or params.valid_share) and (has_valid or params.early_stopping == 0):
+        problem = "split and valid_share hold rows out for early stopping, which `valid` and early_stopping=0 rule out."
+        raise ParameterError(f"{problem} Remove one or the other.", "split" if params.split else "valid_share")
 
 
 class Job:
@@ -76,23 +83,28 @@ class Job:
         self.params = params = parse_params(given)
         self._earlier = None if init_model is None else load(init_model)
         roles = {"target": target_of(y, target), "weight": weight, "group": group, "time": time}
-        roles |= _offset_roles({"offset": offset, "exposure": exposure}, self._earlier)
+        roles |= offset_roles(offset, exposure, self._earlier.schema if self._earlier else None)
         _check_split(params, group is not None, time is not None)
         tables = [open_data(X, roles | {"valid": valid if isinstance(valid, str) else None})]
         if valid is not None and not isinstance(valid, str):
             tables.append(open_validation(valid, roles))
 
         first = tables[0]
-        schema = self._earlier.schema if self._earlier else infer_schema(first, categorical)
+        schema = (
+            kept_schema(self._earlier.schema, categorical, params)
+            if self._earlier
+            else infer_schema(first, categorical)
+        )
         labels = self._read_target(first, "custom" if custom else params.objective)
         self._check_objective(labels.objective, schema, tables)
         name = first.roles["target"].name if isinstance(roles["target"], str) else schema.target
         self.schema = schema.model_copy(update={"classes": labels.classes, "target": name})
         self.source, parts = first.features, [FeatureBatches(schema, each.features) for each in tables]
         more = [read_more_targets(each.roles["target"], labels.objective, labels.classes) for each in tables[1:]]
-        n_rows = sum(each.n_rows for each in tables)
+        n_rows, inputs = sum(each.n_rows for each in tables), describe_inputs(schema, parts, params)
+        factors = None if params.class_weight is None else class_factors(params.class_weight, labels.classes or ())
         self.rows = TrainingSet(
-            inputs=describe_inputs(schema, parts, params),
+            inputs=inputs,
             objective=labels.objective,
             n_classes=len(labels.classes or ()),
             target=np.concatenate([labels.values, *more]),
@@ -100,15 +112,16 @@ class Job:
             is_valid=read_flags(first.roles["valid"]) if "valid" in first.roles else np.arange(n_rows) >= first.n_rows,
             groups=_groups_of(tables),
             times=_times_of(first, params, n_rows),
-            class_factors=class_factors(params.class_weight, labels.classes or ()) if params.class_weight else None,
-            start=self._starting_scores(parts),
+            class_factors=factors,
+            start=self._starting_scores(parts, inputs.features),
             first_round=self._earlier.n_trees // self._earlier.forest.n_outputs if self._earlier else None,
             custom=custom,
         )
-        if valid is not None and not self.rows.weights[self.rows.is_valid].any():
-            raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
+        self._check_rows(valid is not None)
 
     def fit(self, rows: TrainingSet, params: Params, callback: Callback | None = None) -> Model:
+        if not (callback is None or callable(callback)):
+            raise ParameterError(f"`callback` is {quote(callback)}. Give one function.", "callback")
         if not rows.in_training.any():
             cure = "Give some rows a weight above zero and keep them out of `valid`."
             raise DataError(f"No row is left to train on. {cure}")
@@ -123,7 +136,7 @@ class Job:
 
     def _read_target(self, data: Data, objective: str) -> Target:
         earlier, cells = self._earlier, data.roles["target"]
-        if objective == "auto" and earlier and earlier.objective != "custom":
+        if earlier and objective in ("auto", earlier.objective) and earlier.objective != "custom":
             objective = earlier.objective
             self._inherit(earlier)
         elif objective == "auto" and "exposure" in data.roles:
@@ -136,7 +149,7 @@ class Job:
         return Target(objective, earlier.schema.classes, read_more_targets(cells, objective, earlier.schema.classes))
 
     def _inherit(self, earlier: Model) -> None:
-        """An objective that is taken over comes with its own parameter."""
+        """The same objective comes with its own parameter."""
         shapes = {name: value for name, value in earlier.loss_parameters.items() if getattr(self.params, name) is None}
         self.params = self.params.model_copy(update=shapes)
 
@@ -152,26 +165,30 @@ class Job:
         if role and objective == "multiclass":
             raise ParameterError("One offset for all classes would change nothing. Leave `offset` out.", "offset")
 
-    def _starting_scores(self, parts: list[FeatureBatches]) -> Array | None:
-        if self._earlier is None and self.schema.offset is None:
-            return None
-        scores = []
-        for part in parts:
-            if self._earlier:
-                scores.append(self._earlier.score_batches(part, "raw", self.params.threads))
-            elif offset := self.schema.offset:
-                values = np.concatenate([batch[:, offset.column] for batch in part])
-                scores.append(offset.scores(values, self.schema.names[offset.column]))
-        return np.ascontiguousarray(np.atleast_2d(np.concatenate(scores).T))
+    def _starting_scores(self, parts: list[FeatureBatches], features: Features) -> Array | None:
+        if self._earlier:
+            scores = np.concatenate([self._earlier.score_batches(part, "raw", self.params.threads) for part in parts])
+            return np.ascontiguousarray(np.atleast_2d(scores.T))
+        if offset := self.schema.offset:
+            return offset.scores(dense_columns(features, [offset.column])[:, 0], self.schema.names[offset.column])[None]
+        return None
 
-
-def _offset_roles(given: dict[str, Any], earlier: Model | None) -> dict[str, Any]:
-    roles = [role for role in OFFSET_ROLES if given[role] is not None]
-    if len(roles) > 1:
-        raise ParameterError("Give `offset` or `exposure`, not both: an exposure's logarithm is the offset.", "offset")
-    if earlier and roles and not (earlier.schema.offset and earlier.schema.offset.role == roles[0]):
-        raise ParameterError(f"init_model was trained without an {roles[0]}. Leave one of the two out.", roles[0])
-    return given
+    def _check_rows(self, has_valid: bool) -> None:
+        rows, schema = self.rows, self.schema
+        if has_valid and not rows.weights[rows.is_valid].any():
+            raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
+        taught = rows.target[rows.in_training]
+        if rows.n_classes and len(taught) and not np.ptp(taught):
+            problem = "Only one class is left to train on, without the validation rows and those of weight zero."
+            raise DataError(f"{problem} A classifier needs rows of at least two classes.", schema.target or "y")
+        if (
+            schema.offset
+            and LOSSES[rows.objective][0] == "exp"
+            and np.abs(cast(Array, rows.start)).max() > MAX_LOG_OFFSET
+        ):
+            name = schema.names[schema.offset.column]
+            problem = f"The offset {quote(name)} is added to a logarithm, so it cannot exceed {MAX_LOG_OFFSET} in size."
+            raise DataError(f"{problem} If it is a factor, such as a duration, give it as `exposure`.", name)
 
 
 def _check_split(params: Params, has_groups: bool, has_times: bool) -> None:

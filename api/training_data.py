@@ -1,13 +1,14 @@
 """Open a user's table, and take out the columns that steer training or evaluation instead of being learned from."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
-from treekiln.core.schema import find_columns
+from treekiln.core.schema import Schema, find_columns, fold_name
 from treekiln.core.tables.encoding import numbers_of
 from treekiln.core.tables.sources import Source, n_rows_of, open_source, with_column
 from treekiln.core.tables.table import Cells, Table
@@ -39,8 +40,25 @@ def target_of(y: Any, target: Any) -> Any:
     return y if target is None else target
 
 
+def offset_roles(offset: Any, exposure: Any, existing: Schema | None) -> dict[str, Any]:
+    """For an existing model, they may only repeat what it was trained with."""
+    given = {role: value for role, value in zip(OFFSET_ROLES, (offset, exposure), strict=True) if value is not None}
+    if len(given) > 1:
+        raise ParameterError("Give `offset` or `exposure`, not both: an exposure's logarithm is the offset.", "offset")
+    for role, value in given.items() if existing else ():
+        if not (existing and existing.offset and existing.offset.role == role):
+            raise ParameterError(f"The model was trained without an {role}. Leave it out.", role)
+        name = existing.names[existing.offset.column]
+        if fold_name(value if isinstance(value, str) else role) != fold_name(name):
+            raise ParameterError(f"The model reads its {role} from the column {quote(name)}. Put it there.", role)
+    return given
+
+
 def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> Data:
-    """A role's value is a column's name, a vector or None. An offset given as a vector becomes the last column."""
+    """A role's value is a column's name, a vector or None. An offset given as a vector becomes the last column.
+
+    `inputs` are the columns of an existing model, which stay in the table even if they have a role.
+    """
     named = {role: name for role, name in given.items() if isinstance(name, str)}
     source = open_source(table, [name for role, name in named.items() if role != "valid"] + [*inputs], training=True)
     n_rows = n_rows_of(source)
@@ -54,7 +72,7 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> 
         if values is not None and role not in named
     }
     if named:
-        source = _take_columns(source, named, roles)
+        source = _take_columns(source, named, roles, inputs)
     for role in OFFSET_ROLES:
         if role in roles and role not in named:
             source = with_column(source, role, numbers_of(roles[role]))
@@ -85,14 +103,14 @@ def open_validation(valid: Any, given: dict[str, Any]) -> Data:
 
 def _per_row(role: str, values: Any, n_rows: int) -> Any:
     """Groups may also come as the sizes of consecutive runs of rows."""
-    if role == "group" and np.iterable(values) and (sizes := np.asarray(values)).shape != (n_rows,):
-        are_sizes = sizes.ndim == 1 and sizes.dtype.kind in "iuf" and (sizes >= 0).all() and (sizes % 1 == 0).all()
-        if are_sizes and sizes.sum() == n_rows:
+    if role == "group" and np.iterable(values) and hasattr(values, "__len__") and len(values) != n_rows:
+        sizes = np.array([size if isinstance(size, Real) else -1 for size in values], np.float64)
+        if ((sizes >= 0) & (np.floor(sizes) == sizes)).all() and sizes.sum() == n_rows:
             return np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
     return values
 
 
-def _take_columns(source: Source, named: dict[str, str], roles: dict[str, Cells]) -> Table:
+def _take_columns(source: Source, named: dict[str, str], roles: dict[str, Cells], inputs: Sequence[str]) -> Table:
     if not isinstance(source, Table) or source.names is None:
         role, name = next(iter(named.items()))
         raise DataError(f"The table has no column names, so {role} cannot be {quote(name)}. Give it a header.", name)
@@ -101,4 +119,6 @@ def _take_columns(source: Source, named: dict[str, str], roles: dict[str, Cells]
         if len(sharing := [role for role in positions if positions[role] == position]) > 1:
             raise ParameterError(f"One column cannot be both {' and '.join(sharing)}. Name different ones.", sharing[0])
     roles |= {role: source.cells(position) for role, position in positions.items()}
-    return source.without({position for role, position in positions.items() if role not in _STAYING})
+    return source.without(
+        {at for role, at in positions.items() if role not in _STAYING and source.names[at] not in inputs}
+    )

@@ -16,6 +16,7 @@ from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.inference import infer_column
 from treekiln.core.tables.sources import as_table
 from treekiln.core.tables.table import Table
+from treekiln.core.tables.targets import positions_among
 from treekiln.trainer.edges import Features, Kind
 from treekiln.trainer.training_set import Inputs
 from treekiln.training_data import OFFSET_ROLES, Data
@@ -35,10 +36,7 @@ def infer_schema(data: Data, categorical: Any) -> Schema:
     except UnicodeError:  # It could not be saved.
         raise DataError("A column's name is invalid Unicode. Rename the column.") from None
     find_columns(names, names)  # Refuses a repeated name.
-    is_one = isinstance(categorical, str) or not np.iterable(categorical)
-    marked = set(
-        _positions([] if categorical is None else [categorical] if is_one else categorical, names, "categorical")
-    )
+    marked = _marked(categorical, names)
     columns = tuple(
         infer_column(table.cells(position), position in marked)
         if (isinstance(data.features, Table) or position in marked) and not (offset and position == offset.column)
@@ -48,6 +46,17 @@ def infer_schema(data: Data, categorical: Any) -> Schema:
     dates = [position for position, column in enumerate(columns) if column.kind == "date"]
     derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)
     return Schema(columns=columns, derived=derived, named=table.names is not None, offset=offset)
+
+
+def kept_schema(schema: Schema, categorical: Any, params: Params) -> Schema:
+    """The schema of a model that is continued. Options that would shape a new one may only repeat it."""
+    for column in (schema.columns[position] for position in _marked(categorical, schema.names)):
+        if column.kind != "category":
+            raise ParameterError(f"init_model reads {quote(column.name)} as numbers. Train a new model.", "categorical")
+    if params.positive_class is not None and positions_among(schema.classes or (), [params.positive_class]) != [1]:
+        problem = f"{quote(params.positive_class)} is not init_model's positive class."
+        raise ParameterError(f"{problem} Leave positive_class out, or train a new model.", "positive_class")
+    return schema
 
 
 def describe_inputs(schema: Schema, parts: Sequence[FeatureBatches], params: Params) -> Inputs:
@@ -70,6 +79,13 @@ def describe_inputs(schema: Schema, parts: Sequence[FeatureBatches], params: Par
         directions=directions,
         interactions=[set(_positions(each, schema.names, "interactions")) for each in params.interactions or ()],
     )
+
+
+def _marked(categorical: Any, names: list[str]) -> set[int]:
+    if categorical is None:
+        return set()
+    is_one = isinstance(categorical, str) or not np.iterable(categorical)
+    return set(_positions([categorical] if is_one else categorical, names, "categorical"))
 
 
 def _positions(entries: Any, names: list[str], parameter: str) -> list[int]:

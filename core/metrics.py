@@ -55,6 +55,8 @@ def _huber(values: Array, truth: Truth) -> float:
 
 def _deviance(values: Array, truth: Truth, power: float | None = None) -> float:
     p, y = power or truth.tweedie_power, truth.target
+    if y.min() < 0:
+        return math.nan
     if p == 1:
         halves = y * np.log(np.where(y > 0, y / values, 1)) - y + values
     elif p == 2:
@@ -167,7 +169,7 @@ def metric_names(objective: str, first: str | None, has_groups: bool) -> list[st
     if first is None:
         return list(_USUAL[objective])
     known = _OF_CLASSES if "log_loss" in _USUAL[objective] else _OF_NUMBERS
-    if _NDCG.fullmatch(first := first.lower()) and objective != "multiclass":
+    if _NDCG.fullmatch(first := str(first).lower()) and objective != "multiclass":
         if not has_groups:
             raise ParameterError(f"{first} compares rows within queries. Name their column in `group`.", "metric")
     elif first not in known and (objective, first) not in (("custom", "auc"), ("custom", "average_precision")):
@@ -180,7 +182,7 @@ def measure(name: str, values: Array, truth: Truth) -> float:
     """NaN where the metric is undefined, such as AUC on one class or a deviance of negative numbers."""
     with np.errstate(all="ignore"):
         if match := _NDCG.fullmatch(name):
-            return _ndcg(values, truth, int(match[1]))
+            return _ndcg(values[truth.weights > 0], truth.of_rows(truth.weights > 0), int(match[1]))
         return (_OF_CLASSES | _OF_NUMBERS)[name](values, truth)
 
 

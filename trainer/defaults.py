@@ -41,7 +41,9 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
     n_rows, fit_weights = int(np.count_nonzero(in_training)), _weigh_classes(params, data)
     shapes = {"quantile": params.quantile or 0.5, "tweedie_power": params.tweedie_power or 1.5, "huber_delta": 1.0}
     if data.objective == "huber":
-        shapes["huber_delta"] = params.huber_delta or _huber_delta(data.target[in_training])
+        shapes["huber_delta"] = params.huber_delta or _huber_delta(
+            data.target - (0 if data.start is None else data.start[0]), in_training
+        )
     loss = loss_of(data.objective, data.n_classes, **shapes)
     metrics = metric_names(data.objective, params.metric, data.groups is not None)
 
@@ -108,8 +110,8 @@ def _weigh_classes(params: Params, data: TrainingSet) -> Array:
     return np.asarray(data.weights * factors[classes])
 
 
-def _huber_delta(target: Array) -> float:
-    deviations = np.abs(target - np.median(target))
+def _huber_delta(errors: Array, rows: Array) -> float:
+    deviations = np.abs(errors[rows] - np.median(errors[rows]))
     return HUBER_DEVIATIONS * float(np.median(deviations) or deviations.mean() or 1)
 
 

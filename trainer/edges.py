@@ -37,6 +37,11 @@ def is_sparse(features: Features) -> bool:
     return hasattr(features, "indptr")
 
 
+def dense_columns(features: Features, columns: list[int]) -> Array:
+    parts = [features[:, columns].toarray()] if is_sparse(features) else [batch[:, columns] for batch in features]
+    return np.concatenate(parts)
+
+
 def find_bins(
     features: Features, kinds: Sequence[Kind], in_training: Array, rules: BinRules, key: int, n_threads: int
 ) -> list[FeatureBins]:

@@ -24,6 +24,8 @@ class Partitioning(NamedTuple):
         else:
             before = self._share_before(key, rows)
             held[rows] = (before >= min(1 - share, before.max())) & (before > 0)
+            if held[rows].mean() > (1 + share) / 2:  # One large group or time would leave too little to train on.
+                held[:] = False
         return held
 
     def folds(self, key: int, eligible: Array, n_folds: int) -> Array:

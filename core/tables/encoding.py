@@ -54,7 +54,12 @@ class FeatureBatches:
             order = np.arange(self._schema.n_features)
             changed = [*self._encoded, *order[width:]]
             order[changed] = width + np.arange(len(changed))
-            columns = beside(columns, np.concatenate([batch[:, changed] for batch in self]))[:, order]
+            parts = (
+                (batch[:, changed] for batch in self)
+                if self._schema.derived
+                else [np.column_stack([*self._encoded.values()])]
+            )
+            columns = beside(columns, np.concatenate([*parts]))[:, order]
         return columns
 
     def _columns_of(self, rows: slice) -> Array:

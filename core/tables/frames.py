@@ -1,4 +1,7 @@
-"""Take a pandas or Polars frame of plain numbers as a matrix, which spares reading it a column at a time."""
+"""Take a pandas or Polars frame of plain numbers as a matrix, which spares reading it a column at a time.
+
+Of a sparse matrix or a wide frame, only the columns that the trees read are taken.
+"""
 
 import itertools
 import struct
@@ -36,22 +39,22 @@ class NumericFrames:
             return self._from_pandas(frame, max_rows)
         return self._from_polars(frame) if hasattr(frame, "get_columns") and len(frame) <= max_rows else None
 
-    def used_columns_of(self, frame: Any, max_rows: int) -> Iterator[Array] | None:
-        """For a Polars frame of which the trees read little: matrices whose other columns hold anything. Else None."""
-        if not (self._picks_columns and hasattr(type(frame), "get_columns") and len(frame)):
+    def used_columns_of(self, data: Any, max_values: int) -> Iterator[Array] | None:
+        """Matrices of the used columns, for a sparse matrix or a Polars frame that is mostly unused. Else None."""
+        if hasattr(type(data), "tocsr") and data.shape[1:] == (len(self._schema.columns),):
+            is_plain = data.dtype.kind in "fiub" and not self._schema.absent_is_missing
+            return self._in_parts(data.tocsr()[:, self._used], "toarray", max_values) if is_plain else None
+        if not (self._picks_columns and hasattr(type(data), "get_columns")):
             return None
-        order = self._polars_order(names := frame.columns)
-        picked = frame[[names[at] for at in (self._used if order is None else order[self._used]).tolist()]]
+        order = self._polars_order(names := data.columns)
+        picked = data[[names[at] for at in (self._used if order is None else order[self._used]).tolist()]]
         if (matrix := _from_tuples(picked)) is not None:
-            return iter([self._widened(matrix)])
-        if not _holds_numbers(picked):
-            return None
-        return (self._widened(picked.slice(start, max_rows).to_numpy()) for start in range(0, len(frame), max_rows))
+            return iter([matrix])
+        return self._in_parts(picked, "to_numpy", max_values) if _holds_numbers(picked) else None
 
-    def _widened(self, picked: Array) -> Array:
-        matrix = np.empty((len(picked), len(self._schema.columns)), order="F")
-        matrix[:, self._used] = picked
-        return matrix
+    def _in_parts(self, table: Any, to_matrix: str, max_values: int) -> Iterator[Array]:
+        size = max(1, max_values // max(1, len(self._used)))
+        return (getattr(table[start : start + size], to_matrix)() for start in range(0, table.shape[0] or 1, size))
 
     def _from_pandas(self, frame: Any, max_rows: int) -> Array | None:
         # The public `dtypes` takes longer than scoring ten rows.

@@ -63,13 +63,13 @@ def read_target(cells: Cells, objective: str, positive_class: Label | None) -> T
     if objective == "binary" and len(classes) > 2:
         raise DataError(f"{holds} A binary model needs exactly two; use objective=multiclass.", cells.name)
     if positive_class is not None:
-        positive = _positions_among(classes, [positive_class])[0]
+        positive = positions_among(classes, [positive_class])[0]
         if positive is None:
             raise ParameterError(f"{holds} positive_class must be one of them.", "positive_class")
         classes.append(classes.pop(positive))
     if objective == "auto":
         objective = "binary" if len(classes) == 2 else "multiclass"
-    return Target(objective, tuple(classes), np.array(_positions_among(classes, labels), np.float64)[positions])
+    return Target(objective, tuple(classes), np.array(positions_among(classes, labels), np.float64)[positions])
 
 
 def read_more_targets(cells: Cells, objective: str, classes: Sequence[Label] | None) -> Array:
@@ -77,7 +77,7 @@ def read_more_targets(cells: Cells, objective: str, classes: Sequence[Label] | N
     if classes is None:
         return _quantities(cells, objective)
     labels, positions = _labels(cells)
-    codes = _positions_among(classes, labels)
+    codes = positions_among(classes, labels)
     if None in codes:
         problem = BadCell(f"a class that training lacks. The classes are {listing(classes)}; drop or relabel it.")
         raise problem.at(cells.name, first_row(positions, codes.index(None)), labels[codes.index(None)])
@@ -95,7 +95,7 @@ def class_factors(wanted: str | Mapping[Label, float], classes: Sequence[Label])
     if isinstance(wanted, str):
         return None
     factors = np.ones(len(classes))
-    for (label, factor), position in zip(wanted.items(), _positions_among(classes, list(wanted)), strict=True):
+    for (label, factor), position in zip(wanted.items(), positions_among(classes, list(wanted)), strict=True):
         if position is None:
             raise ParameterError(f"class_weight names {quote(label)}. Use one of {listing(classes)}.", "class_weight")
         factors[position] = factor
@@ -152,6 +152,11 @@ def _holds_quantities(cells: Cells) -> bool:
 
 
 def _quantities(cells: Cells, objective: str) -> Array:
+    if objective == "lambdarank" and infer_column(cells).kind == "category" and not cells.declared_category:
+        cure = "Give grades from 0 up or, to classify with whole groups held out, set split=grouped."
+        raise DataError(
+            f"With `group` the task is ranking, but the target {quote(cells.name)} is text. {cure}", cells.name
+        )
     numbers = _finite_numbers(cells)
     if objective in ("poisson", "tweedie"):
         _refuse_first(
@@ -184,7 +189,7 @@ def _labels(cells: Cells) -> tuple[list[Any], Array]:
     return labels, positions
 
 
-def _positions_among(classes: Sequence[Label], labels: Sequence[Label]) -> list[int | None]:
+def positions_among(classes: Sequence[Label], labels: Sequence[Label]) -> list[int | None]:
     """Labels match classes by spelling, so that the text "1" of a query or a command line finds the number 1."""
     by_text = {category_text(label): position for position, label in enumerate(classes)}
     by_folded_text = {fold(text or ""): position for text, position in by_text.items()}

@@ -104,6 +104,8 @@ def test_a_model_that_cannot_be_continued_says_why():
         (RandomForestRegressor(2).fit(X, y), {}, "averages its trees"),
         (tk.train(X, y, n_estimators=1), {"objective": "poisson"}, "cannot continue"),
         (tk.train(X, y, n_estimators=1), {"offset": y}, "without an offset"),
+        (tk.train(X, y, n_estimators=1), {"categorical": "a"}, "reads 'a' as numbers"),
+        (tk.train(X, y > 0, n_estimators=1), {"positive_class": False}, "not init_model's positive class"),
         (tk.train(X, y > 0, n_estimators=1), {}, "a class that training lacks"),
     ]:
         with pytest.raises(tk.TreekilnError, match=cause):

@@ -19,6 +19,8 @@ def test_a_file_is_evaluated_by_the_models_own_target(tmp_path):
     model = tk.train(frame[:600], target="ill", n_estimators=10)
     result = tk.evaluate(model, tmp_path / "rows.csv")
     assert result["metrics"]["auc"] == pytest.approx(metrics.roc_auc_score(frame.ill, model.predict(frame)))
+    weighted = tk.evaluate(model, frame, weight="b")["metrics"]["auc"]
+    assert weighted == pytest.approx(metrics.roc_auc_score(frame.ill, model.predict(frame), sample_weight=frame.b))
     assert sum(each["n_rows"] for each in result["reliability"]) == 900
 
 

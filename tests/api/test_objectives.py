@@ -97,9 +97,21 @@ def test_prediction_names_an_absent_or_impossible_exposure():
             model.predict(rows)
     with pytest.raises(tk.TreekilnError, match="without an offset"):
         model.predict(policies, offset=policies.years)
+    for other in ("power", policies.power):
+        with pytest.raises(tk.TreekilnError, match="from the column 'years'"):
+            tk.evaluate(model, policies, exposure=other)
+        with pytest.raises(tk.TreekilnError, match="from the column 'years'"):
+            tk.train(policies, target="claims", init_model=model, exposure=other)
 
 
-@pytest.mark.parametrize("class_weight", ["balanced", {0: 0.5, 2: 8}])
+def test_hubers_delta_is_of_the_errors_beside_an_offset():
+    rng = np.random.default_rng(0)
+    noise, offset = rng.standard_normal(2000), 1000 * rng.standard_normal(2000)
+    model = tk.train(offset[:, None], offset + noise, offset=offset, objective="huber", n_estimators=1)
+    assert model.loss_parameters == {"huber_delta": pytest.approx(1.349, abs=0.1)}
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 0.5, 2: 8}, {}])
 def test_class_weights_equal_row_weights(class_weight):
     policies = make_policies()
     X, y = policies.drop(columns="claims"), np.minimum(policies.claims, 2)
@@ -135,6 +147,12 @@ def test_a_custom_gradient_grows_the_built_in_losss_trees():
         ({"exposure": [1] * 4, "offset": [0] * 4}, "offset", "not both"),
         ({"offset": [0] * 4, "objective": "multiclass"}, "offset", "all classes"),
         ({"offset": [0] * 4, "valid": ([[1, 1]], [1])}, "valid", "only one of the two"),
+        ({"y": [0, 1, 0, 1], "weight": [0, 1, 0, 1]}, "y", "Only one class is left"),
+        ({"y": list("abab"), "group": [1, 1, 2, 2]}, "y", "split=grouped"),
+        ({"group": [[1, 2], [3]]}, "group", "2 values for 4 rows"),
+        ({"offset": [5000] * 4, "objective": "poisson"}, "offset", "give it as `exposure`"),
+        ({"callback": [print]}, "callback", "one function"),
+        ({"time": [0, 1, 1, 1], "split": "last"}, "split", "No rows can be held out"),
         ({"quantile": 0.9}, "quantile", "not to regression"),
         ({"class_weight": {7: 2}, "y": [0, 1, 0, 1]}, "class_weight", "names 7"),
         ({"metric": "auc"}, "metric", "no metric 'auc'"),

@@ -81,6 +81,7 @@ def test_ndcg_matches_scikit_learn_with_ties_and_scattered_queries(k):
 def test_a_query_without_a_relevant_row_counts_as_perfect():
     truth = Truth(np.array([0, 0, 1, 0]), np.ones(4), np.array([0, 0, 1, 1]))
     assert measure("ndcg@1", np.array([1, 2, 1, 2]), truth) == 0.5
+    assert measure("ndcg@1", np.array([1, 2, 1, 2]), truth._replace(weights=np.array([1, 1, 1, 0]))) == 1
 
 
 def test_undefined_metrics_are_none_and_certain_mistakes_are_finite():

@@ -23,7 +23,10 @@ def test_groups_and_times_are_never_divided_and_no_side_is_empty(sizes, n_folds,
         min(n_folds, len(sizes)),
     )
     eligible = np.ones(len(units), bool)
-    for marks, count in [(parts.folds(3, eligible, n_folds), n_folds), (parts.hold_out(3, eligible, share), 2)]:
+    held = parts.hold_out(3, eligible, share)
+    assert held.mean() <= (1 + share) / 2
+    assert held.any() or max(sizes) > len(units) / 2
+    for marks, count in [(parts.folds(3, eligible, n_folds), n_folds), (held, 1 + held.any())]:
         assert np.unique(marks).tolist() == list(range(count))
         assert len(set(zip(units, marks, strict=True))) == len(sizes)
         assert not by_time or (np.diff(marks[np.argsort(units)].astype(int)) >= 0).all()

@@ -86,6 +86,15 @@ def test_categories_validation_rows_and_offsets_in_sparse_input(max_categories):
     assert_array_equal(sparse.predict(scipy.sparse.csr_matrix(X), offset=y), dense.predict(X, offset=y))
 
 
+@pytest.mark.parametrize("min_split_gain", [0, 1e9], ids=["some columns read", "none read"])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, bool])
+def test_sparse_rows_are_predicted_as_dense_ones(min_split_gain, dtype):
+    X, y = make_table(n_thin=0)
+    X, model = X.astype(dtype), tk.train(X, y, n_estimators=20, min_split_gain=min_split_gain)
+    for rows in (X[:0], X[:1], np.tile(X, (5, 1))):
+        assert_array_equal(model.predict(scipy.sparse.coo_array(rows)), model.predict(rows))
+
+
 def test_repeated_entries_add_up_and_the_matrix_is_left_alone():
     X = scipy.sparse.csr_matrix((np.ones(90), np.zeros(90, int), np.cumsum([0] + [1, 2] * 30)), shape=(60, 1))
     y = np.tile([0.5, 2.0], 30)
@@ -107,9 +116,10 @@ def test_sparse_input_is_never_made_dense():
     n_rows, width, rng = 100_000, 3000, np.random.default_rng(0)
     X = scipy.sparse.csr_array((np.ones(3 * n_rows), rng.integers(width, size=3 * n_rows), np.arange(n_rows + 1) * 3))
     y = X @ rng.standard_normal(width)
-    tk.train(X[:500], y[:500], n_estimators=1)  # Compiling is not to be counted.
+    tk.train(X[:500], y[:500], n_estimators=1).predict(X[:500])  # Compiling is not to be counted.
     tracemalloc.start()
-    tk.train(X, y, n_estimators=2)
+    tk.train(X, y, n_estimators=2, offset=y / 2)
+    tk.train(X, y, n_estimators=2).predict(X)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < n_rows * width / 5  # a fifth of a byte for each value

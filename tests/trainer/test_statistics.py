@@ -25,7 +25,7 @@ def test_a_row_sees_only_the_rows_before_it():
     for row, category in enumerate(categories[0]):
         before = order[: list(order).index(row)] if row in order else order
         gradients, hessians = pairs[:, before[categories[0, before] == category]].sum(axis=1).T
-        count = np.count_nonzero(categories[0, order] == category)
+        count = np.count_nonzero(categories[0, before] == category)
         assert_allclose(values[row], [*-gradients / (hessians + pairs[:, order, 1].mean(axis=1)), count], rtol=1e-5)
     assert learned.table[6].tolist() == [0, 0, 0]
 
@@ -51,6 +51,19 @@ def test_labels_that_are_noise_cannot_be_read_back(objective):
     first, last = (tk.train(X, y, n_estimators=n, **params).training for n in (1, 30))
     name = first["params"]["metric"]
     assert last["metrics"]["train"][name] > 0.995 * first["metrics"]["train"][name]
+
+
+def test_a_customers_last_row_cannot_be_told_by_counting():
+    rng, rows = np.random.default_rng(0), []
+    for customer in range(1500):
+        start, lifetime = rng.integers(200), rng.geometric(0.2)
+        rows += [(f"c{customer}", start + age, age == lifetime - 1) for age in range(lifetime)]
+    frame = pd.DataFrame(rows, columns=["customer", "month", "left"])
+    past, future = frame[frame.month < 150], frame[frame.month.between(150, 199)]
+    model, constant = (
+        tk.train(past[["customer"]], past.left, time=past.month, n_estimators=n, max_leaves=8) for n in (40, 1)
+    )
+    assert tk.evaluate(model, future, future.left, against=constant)["worse_by"] < 0.02
 
 
 def test_held_out_labels_stay_out_of_the_search_and_enter_the_refit(monkeypatch):
