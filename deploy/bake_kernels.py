@@ -42,7 +42,7 @@ def exercise():
             model.predict(rows, engine=engine)
     levels = np.arange(len(X)) % 300
     for size in (300, 8):  # numbers, many categories, and columns so sparse that they are listed
-        rows = np.column_stack([X[:, 0], levels, np.eye(300)[levels] * X[:, :1].round()])
+        rows = np.column_stack([X[:, 0], levels, np.random.default_rng(0).random((len(X), 40)) < 0.05])
         options = {"n_estimators": 1, "max_bin": size, "min_samples_leaf": 1, "categorical": [1], "goss": (0.2, 0.1)}
         tk.train(rows, levels % 3, group=levels // 10, **options)
     category_hash("")
