@@ -25,7 +25,7 @@ from treekiln.core.offsets import Offset
 from treekiln.core.params import CLASSIFYING, LOSS_PARAMETERS, Objective
 from treekiln.core.schema import Schema
 from treekiln.core.tables.frames import NumericFrames
-from treekiln.core.tables.rows import encode_rows
+from treekiln.core.tables.rows import PackedRows, encode_rows
 from treekiln.core.threads import thread_count
 
 OUTPUTS, CATEGORY_NUMBERS = get_args(Output), (None, *get_args(CategoryNumbers))
@@ -271,7 +271,7 @@ class Model:
     def _features(self, X: Any, categories: CategoryNumbers | None, n_results: int) -> Iterator[Array]:
         """Feature matrices of few enough rows that neither they nor `n_results` per row take much memory."""
         max_rows = min(self._part_rows, max(1, PART_VALUES // max(1, n_results)))
-        if isinstance(X, list | tuple):
+        if isinstance(X, list | tuple | PackedRows):
             yield encode_rows(self.schema, X, categories)
             return
         # Imported here because Arrow is slow to load, and arrays and lists do without it.

@@ -14,9 +14,11 @@ from treekiln.core.errors import TreekilnError, quote
 from treekiln.service.access import Keys, check_access
 from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.messages import ErrorReply, explain_invalid
+from treekiln.service.prediction import answer
 from treekiln.service.replies import json_reply
 from treekiln.service.routes import invocations, models, operations, predict, train, v1, v2
-from treekiln.service.state import Service
+from treekiln.service.shortcuts import parser_for
+from treekiln.service.state import SERVICE, Service
 
 _DESCRIPTION = "Train, compile and serve gradient-boosted trees. Try the example of `POST /train`, then of `/predict`."
 _REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorReply, "description": "The cause and the cure."}}
@@ -26,7 +28,6 @@ log = logging.getLogger("treekiln")
 
 def create_app(service: Service, keys: Keys) -> ASGIApp:
     api = FastAPI(title="treekiln", version=version("treekiln"), description=_DESCRIPTION, redoc_url=None)
-    api.state.service = service
     shows_key_field = [] if keys.full is None else [Depends(HTTPBearer(auto_error=False))]  # It checks nothing.
     api.include_router(operations.probes)
     for routes in (train, predict, models, operations, v2, v1, invocations):
@@ -37,11 +38,14 @@ def create_app(service: Service, keys: Keys) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await api(scope, receive, send)
+        scope[SERVICE] = service
         try:
             check_access(scope, keys)
+            parse = parser_for(scope)  # Predictions skip FastAPI's router, which takes longer than they do.
+            handler: ASGIApp = api if parse is None else await answer(Request(scope, receive), parse)
         except TreekilnError as error:
-            return await (await _refuse(Request(scope), error))(scope, receive, send)
-        return await api(scope, receive, send)
+            handler = await _refuse(Request(scope), error)
+        return await handler(scope, receive, send)
 
     return app
 

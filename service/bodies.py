@@ -1,9 +1,10 @@
 """Read request bodies within the size limits, and tell JSON from tables."""
 
 import asyncio
+import io
 import json
 import zlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,30 @@ import orjson
 from fastapi import Request
 
 from treekiln.core.errors import FileError, LimitError, ParameterError, quote
+from treekiln.service import matrices
+from treekiln.service.admission import SMALL_BODY_BYTES
 from treekiln.service.errors import RequestError
+from treekiln.service.json_rows import Place, parse_packed
 from treekiln.service.settings import MIB
 from treekiln.service.state import service_of
 
 IDLE_TIMEOUT_S = 60
+QUICK_BODY_BYTES = 250_000  # of numbers in binary
+JSON_LENGTH = "inference-header-content-length"  # in the v2 protocol, where binary tensors follow the JSON
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 async def read_body(request: Request, reserve: Callable[[int], None], limit: str = "max_request_mb") -> bytes:
     """`reserve` is from `Admission.holding`. `limit` names the setting that bounds the size."""
-    chunks = []
+    # A body that fills the announced length is neither moved nor joined, which would hold up the event loop.
+    announced = int(request.headers.get("content-length", 0))
+    check_size(request, announced, limit)
+    body = io.BytesIO(bytes(announced))
     async for chunk in _chunks(request, limit):
         reserve(len(chunk))
-        chunks.append(chunk)
-    return b"".join(chunks)
+        body.write(chunk)
+    body.truncate()
+    return body.getvalue()
 
 
 async def spool_body(request: Request, path: Path) -> None:
@@ -89,16 +99,43 @@ def check_size(request: Request, size: int, limit: str) -> None:
         raise LimitError(f"The body is over {megabytes} MiB. Send less, or raise --{limit.replace('_', '-')}.")
 
 
+def header_of(request: Request, name: bytes) -> bytes | None:
+    """`name` is in lower case. Starlette's way takes microseconds."""
+    for key, value in request.scope["headers"]:
+        if key == name:
+            return bytes(value)
+    return None
+
+
+def is_quick_to_parse(request: Request, body: bytes) -> bool:
+    """Whether the event loop may do it: the body is short, or it is mostly numbers in binary."""
+    if not SMALL_BODY_BYTES < len(body) <= QUICK_BODY_BYTES:
+        return len(body) <= SMALL_BODY_BYTES
+    if not request.scope["path"].startswith("/v2/"):
+        return body.startswith(matrices.STARTS) and request.scope["path"] == "/predict"
+    stated = header_of(request, JSON_LENGTH.encode()) or b""
+    return stated.isdigit() and len(stated) <= 4 and b"BYTES" not in body[: int(stated)]
+
+
 def is_json(request: Request, head: bytes) -> bool:
     """Clients such as curl label every body as a form, so only a specific content type is believed."""
-    declared = request.headers.get("content-type", "").lower()
-    if "json" in declared or "csv" in declared:
-        return "json" in declared
+    declared = (header_of(request, b"content-type") or b"").lower()
+    if b"json" in declared or b"csv" in declared:
+        return b"json" in declared
     return head[:1000].removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"["))
 
 
-def parse_object(body: bytes, allow_nan: bool = False) -> dict[str, Any]:
-    """Other servers' clients write a missing value as a bare NaN, which is not JSON."""
+def parse_object(
+    body: bytes, allow_nan: bool = False, rows_at: Sequence[Place] = (), may_be_flat: bool = False
+) -> dict[str, Any]:
+    """Other servers' clients write a missing value as a bare NaN, which is not JSON.
+
+    In a large body, regular rows at one of the places `rows_at` become `PackedRows`.
+    """
+    if len(body) > SMALL_BODY_BYTES:
+        for place in rows_at:
+            if (packed := parse_packed(body, place, may_be_flat)) is not None:
+                return packed
     try:
         fields = orjson.loads(body.removeprefix(_BYTE_ORDER_MARK))
     except orjson.JSONDecodeError as error:

@@ -1,12 +1,14 @@
 """Rows from the column-wise shapes that other protocols use."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from treekiln.core.errors import DataError, quote
 from treekiln.core.schema import find_columns
+from treekiln.core.tables.rows import PackedRows
 
 FEW_ROWS = 100  # Up to here, dicts are quicker than a trip through Arrow.
 
@@ -25,6 +27,15 @@ def rows_of_columns(names: list[str], columns: Sequence[Any]) -> Any:
     return Table(names, columns, len(columns[0]))
 
 
+def rows_of_packed_split(names: Any, rows: PackedRows) -> PackedRows | list[Any]:
+    """As `rows_of_split`, which decides on a row of positions what the names mean."""
+    if rows.names is not None:
+        return rows_of_split(names, rows.unpack())
+    (first,) = rows_of_split(names, [list(range(rows.cells.shape[1]))])
+    keys = list(first) if isinstance(first, dict) else None
+    return replace(rows, names=keys, unpack=lambda: rows_of_split(names, rows.unpack()))
+
+
 def rows_of_split(names: Any, rows: Any) -> list[Any]:
     """Rows as lists, with or without a list of their columns' names."""
     if not isinstance(rows, list) or not isinstance(names, list | None):
@@ -41,6 +52,8 @@ def rows_of_split(names: Any, rows: Any) -> list[Any]:
 
 def rows_of_instances(instances: Any) -> Any:
     """A list of rows, or an object of columns. KServe also allows a list of such objects."""
+    if isinstance(instances, PackedRows):
+        return instances
     if isinstance(instances, dict):
         return _from_object(instances, as_table=True)
     if not isinstance(instances, list):

@@ -1,5 +1,6 @@
-"""How much memory this machine, or this container, has left."""
+"""How much memory this machine, or this container, has left, and giving some back."""
 
+import ctypes
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,12 @@ _LAYOUTS = (
         ("total_inactive_file", "total_active_file"),
     ),
 )
+
+
+def release_freed_memory() -> None:
+    """Loading a model takes many times its size for a moment, which glibc would keep for this process."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

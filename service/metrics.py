@@ -34,10 +34,10 @@ class Tally:
         self.buckets, self.seconds, self.n_rows = [0] * (len(BUCKETS_S) + 1), 0.0, 0
         self.feature_names, self.gaps = feature_names, np.zeros((2, len(feature_names)), np.int64)
 
-    def count(self, status: int, seconds: float) -> None:
-        self.statuses[status] += 1
-        self.buckets[bisect_left(BUCKETS_S, seconds)] += 1
-        self.seconds += seconds
+    def count(self, status: int, seconds: float, n_requests: int) -> None:
+        self.statuses[status] += n_requests
+        self.buckets[bisect_left(BUCKETS_S, seconds)] += n_requests
+        self.seconds += seconds * n_requests
 
     def samples(self) -> Iterator[tuple[str, str | None, float]]:
         """Each with its metric, and its label beyond the model's."""

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,56 +12,82 @@ from fastapi import Request, Response
 from treekiln.core.aliases import Array, CategoryNumbers, Output
 from treekiln.core.errors import LimitError, TreekilnError
 from treekiln.core.schema import find_columns
+from treekiln.core.tables.rows import PackedRows
 from treekiln.model import Model
-from treekiln.service.admission import SMALL_BODY_BYTES
-from treekiln.service.bodies import read_body
+from treekiln.service.bodies import is_quick_to_parse, read_body
 from treekiln.service.catalog import Catalog, Version
 from treekiln.service.errors import status_of
-from treekiln.service.references import parse_reference
+from treekiln.service.matrices import NamedMatrix
+from treekiln.service.metrics import Tally
+from treekiln.service.registry import Loaded
 from treekiln.service.settings import MIB
 from treekiln.service.state import Service, service_of
 
-MAX_INLINE_SECONDS = 1e-3  # in which no other request is served
+FEW_ROWS = 256  # Their gaps are counted after the reply is written.
 MAX_VALUES = 1 << 25  # that one request may have read, and that its reply may hold
 MAX_EXPLAINED_VALUES = 1 << 20
 MAX_EXPLAINED_LEAVES = 1 << 32  # rows times leaf values: about half a minute
 
 log = logging.getLogger("treekiln")
 
+Reply = bytes | Response  # Bytes are JSON. Making a Response of them takes as long as writing them did.
+
 
 class Call(NamedTuple):
     reference: str
-    rows: Any  # JSON rows, a matrix, a `Table` or a file's content. Never a string, which would name a file.
-    reply: Callable[["Scoring"], Response]
+    rows: (
+        Any  # JSON rows, packed or not, a matrix, a `Table` or a file's content. Never a string: it would name a file.
+    )
+    reply: Callable[["Scoring"], Reply]
     categories: CategoryNumbers | None = None
     is_light: bool = True  # whether it takes about as long as a prediction
 
 
-class Scoring:
-    """One request's rows, and the one version that answers it."""
+Parser = Callable[[Request, bytes], Call]
 
-    def __init__(self, service: Service, call: Call, version: Version, model: Model) -> None:
-        self.version, self.model, self.categories, self._n_threads = (
-            version,
-            model,
-            call.categories,
-            service.admission.n_threads,
-        )
-        self.rows, self.n_rows = _opened(call.rows, model, service.settings.max_request_mb * MIB)
-        self.gaps: Array | None = None
+
+class Scoring:
+    """Rows, and the one version that answers them. They may be several requests', which are then scored together."""
+
+    rows: Any
+    part: slice | None = None  # the rows of the request whose reply is being written
+
+    def __init__(self, service: Service, loaded: Loaded, rows: Any, categories: CategoryNumbers | None) -> None:
+        self.version, self.model, self.categories, self._service = loaded.version, loaded.model, categories, service
+        self.rows, self.n_rows = (rows, len(rows)) if type(rows) is list else _opened(rows, loaded.model, service)
+        self._outputs: dict[Output, Array] = {}
+        self._uncounted: list[Array] = []
+        self._gaps: Array | None = None
 
     def predict(self, output: Output) -> Array:
-        model, count_gaps = self.model, None
-        self._check_size(model.n_trees if output == "leaf" else model.forest.n_outputs, MAX_VALUES)
-        if self.gaps is None:
-            self.gaps = np.zeros((2, model.gap_counter.n_columns), np.int64)
-            count_gaps = partial(model.gap_counter.add, self.gaps)
-        return model.predict(self.rows, output, self._n_threads, None, self.categories, count_gaps)
+        model, outputs = self.model, self._outputs
+        if output == "label" and "value" in outputs and "label" not in outputs:
+            outputs[output] = model.labels_of(outputs["value"])
+        elif output not in outputs:
+            if self.n_rows > 1:
+                self._check_size(model.n_trees if output == "leaf" else model.forest.n_outputs, MAX_VALUES)
+            on_features = None if outputs else self._uncounted.append if self.n_rows <= FEW_ROWS else self._count_gaps
+            n_threads = self._service.admission.n_threads
+            outputs[output] = model.predict(self.rows, output, n_threads, None, self.categories, on_features)
+        return outputs[output] if self.part is None else outputs[output][self.part]
+
+    def add_to(self, tally: Tally) -> None:
+        """Only the event loop's thread may."""
+        tally.n_rows += self.n_rows
+        for features in self._uncounted:
+            self.model.gap_counter.add(tally.gaps, features)
+        if self._gaps is not None:
+            tally.gaps += self._gaps
+
+    def _count_gaps(self, features: Array) -> None:
+        if self._gaps is None:
+            self._gaps = np.zeros((2, self.model.gap_counter.n_columns), np.int64)
+        self.model.gap_counter.add(self._gaps, features)
 
     def explain(self) -> Array:
         self._check_size((len(self.model.schema.columns) + 1) * self.model.forest.n_outputs, MAX_EXPLAINED_VALUES)
         self._check_size(self.model.forest.leaf_value.size, MAX_EXPLAINED_LEAVES)
-        return self.model.explain(self.rows, self._n_threads, self.categories)
+        return self.model.explain(self.rows, self._service.admission.n_threads, self.categories)
 
     def _check_size(self, values_per_row: int, max_values: int) -> None:
         max_rows = max(1, max_values // max(values_per_row, self.model.schema.n_features))
@@ -71,14 +96,16 @@ class Scoring:
             raise LimitError(message, "rows")
 
 
-def _opened(rows: Any, model: Model, max_bytes: int) -> tuple[Any, int]:
-    if isinstance(rows, list | np.ndarray):
+def _opened(rows: Any, model: Model, service: Service) -> tuple[Any, int]:
+    if isinstance(rows, NamedMatrix):
+        rows = rows.rows_for(model.schema)
+    if isinstance(rows, (list, np.ndarray, PackedRows)):
         return rows, len(rows)
     from treekiln.core.tables.sources import n_rows_of, open_source  # Arrow is slow to load, and JSON does without.
     from treekiln.core.tables.unpacked_size import check_unpacked_size
 
     if isinstance(rows, bytes):
-        check_unpacked_size(rows, max_bytes)
+        check_unpacked_size(rows, service.settings.max_request_mb * MIB)
         rows = open_source(rows, model.schema.names)
     elif rows.delimiter is None:  # Named columns, which a model without names of its own would take by position.
         names = model.schema.names
@@ -92,40 +119,62 @@ async def current_catalog(service: Service) -> Catalog:
 
 
 async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
-    registry, catalog = service.registry, await current_catalog(service)
-    version = catalog.resolve(parse_reference(reference))
-    return version, registry.loaded(version) or await service.admission.run(registry.load, version)
+    loaded = service.registry.at_hand(reference) or await service.admission.run(service.registry.find, reference)
+    return loaded.version, loaded.model
 
 
-async def answer(request: Request, parse: Callable[[bytes], Call]) -> Response:
-    """Small requests are scored on the event loop, since handing them to a thread would take longer."""
+def quick_model(service: Service, call: Call) -> Loaded | None:
+    """The call's model, if it is in memory and would answer sooner than a thread could take the work over."""
+    rows = call.rows
+    if not (call.is_light and isinstance(rows, (list, np.ndarray, NamedMatrix))):
+        return None
+    loaded = service.registry.at_hand(call.reference)
+    if loaded is None or len(rows) > loaded.max_inline_rows:
+        return None
+    return None if type(rows) is NamedMatrix and not rows.suits(loaded.model.schema) else loaded
+
+
+async def answer(request: Request, parse: Parser) -> Response:
     service, started = service_of(request), time.perf_counter()
-    tally, status, version = service.metrics.unresolved, 500, None
+    status, loaded, scoring = 500, None, None
+
+    def score(call: Call) -> tuple[Reply, Scoring]:
+        nonlocal loaded
+        loaded = loaded or service.registry.at_hand(call.reference) or service.registry.find(call.reference)
+        rows = call.rows.unpack() if isinstance(call.rows, PackedRows) and not call.is_light else call.rows
+        scoring = Scoring(service, loaded, rows, call.categories)
+        return call.reply(scoring), scoring
+
     try:
         with service.admission.holding() as reserve:
             body = await read_body(request, reserve)
-            is_small = len(body) <= SMALL_BODY_BYTES
-            call = parse(body) if is_small else await service.admission.run(parse, body)
-            version, model = await find_model(service, call.reference)
-            tally = service.metrics.tally_of(version, model.schema.names)
-
-            def score() -> tuple[Response, Scoring]:
-                scoring = Scoring(service, call, version, model)
-                return call.reply(scoring), scoring
-
-            is_small = is_small and call.is_light and isinstance(call.rows, list | np.ndarray)
-            is_quick = is_small and model.estimate_seconds(len(call.rows)) <= MAX_INLINE_SECONDS
-            response, scoring = score() if is_quick else await service.admission.run(score)
-        status, tally.n_rows = response.status_code, tally.n_rows + scoring.n_rows
-        if scoring.gaps is not None:
-            tally.gaps += scoring.gaps
-        return response
+            if is_quick_to_parse(request, body):
+                loaded = quick_model(service, call := parse(request, body))
+                reply, scoring = score(call) if loaded else await service.admission.run(score, call)
+            else:
+                reply, scoring = await service.admission.run(lambda: score(parse(request, body)))
+        status = 200
+        return Response(reply, media_type="application/json") if isinstance(reply, bytes) else reply
     except TreekilnError as error:
         status = status_of(error.code, request.scope["path"])
         raise
     finally:
-        seconds = time.perf_counter() - started
-        tally.count(status, seconds)
-        if service.settings.access_log and version is not None:
-            fields = {"model": version.name, "version": version.number, "status": status, "seconds": round(seconds, 6)}
+        record(service, loaded, scoring, status, time.perf_counter() - started)
+
+
+def record(
+    service: Service, loaded: Loaded | None, scoring: Scoring | None, status: int, seconds: float, n_requests: int = 1
+) -> None:
+    """Enter requests that ended alike in the metrics and the log."""
+    if loaded is None:
+        service.metrics.unresolved.count(status, seconds, n_requests)
+        return
+    version = loaded.version
+    tally = service.metrics.tally_of(version, loaded.model.schema.names)
+    tally.count(status, seconds, n_requests)
+    if scoring is not None:
+        scoring.add_to(tally)
+    if service.settings.access_log:
+        fields = {"model": version.name, "version": version.number, "status": status, "seconds": round(seconds, 6)}
+        for _ in range(n_requests):
             log.info("Answered for %s with %d.", version, status, extra={"fields": fields})

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from bisect import bisect_right
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,26 @@ from treekiln.core.errors import FileError, TreekilnError
 from treekiln.model import Model, load
 from treekiln.service.bulletin import Bulletin
 from treekiln.service.catalog import Catalog, Version
-from treekiln.service.references import Reference
+from treekiln.service.references import Reference, parse_reference
 from treekiln.service.store import Store
 
 MAX_UNALIASED_LOADED = 8
+MAX_INLINE_SECONDS, MAX_INLINE_ROWS = 1e-3, 1 << 16  # Meanwhile no other request is served.
 
 log = logging.getLogger("treekiln")
 
 
+class Loaded:
+    """A version in memory."""
+
+    def __init__(self, version: Version, model: Model) -> None:
+        self.version, self.model = version, model
+        sizes = range(1, MAX_INLINE_ROWS + 1)
+        self.max_inline_rows = bisect_right(sizes, MAX_INLINE_SECONDS, key=model.estimate_seconds)
+
+
 class Registry:
-    """`catalog`, `is_stale` and `loaded` are safe on the event loop. The other methods may block."""
+    """`catalog`, `is_stale` and `at_hand` are safe on the event loop. The other methods may block."""
 
     def __init__(self, store: Store, bulletin: Bulletin) -> None:
         self.store, self.bulletin = store, bulletin
@@ -27,12 +38,29 @@ class Registry:
         self._generation, self._stamp = bulletin.generation, store.stamp()
         self._unloadable: set[Path] = set()
         self.catalog: Catalog = store.read()
+        self._at_hand: dict[str, Loaded] = {}  # by reference. It is replaced whenever an entry could be wrong.
         self.is_warm = False
 
     @property
     def is_stale(self) -> bool:
         """Whether another of this server's processes has changed the store."""
         return self._generation != self.bulletin.generation
+
+    def at_hand(self, reference: str) -> Loaded | None:
+        """What a reference stands for, unless finding out would block."""
+        if self._generation != self.bulletin.generation:
+            return None
+        known = self._at_hand
+        if reference not in known:
+            version = self.catalog.resolve(parse_reference(reference))
+            if (model := self._models.get(version.path)) is None:
+                return None
+            known[reference] = Loaded(version, model)
+        return known[reference]
+
+    def find(self, reference: str) -> Loaded:
+        version = self.current().resolve(parse_reference(reference))
+        return Loaded(version, self.load(version))
 
     def current(self) -> Catalog:
         if self.is_stale:
@@ -51,7 +79,9 @@ class Registry:
             for name, entry in catalog.items() if self.store.read_only else ():
                 if not self._preload(entry.live) and name in self.catalog:
                     catalog[name], stamp = self.catalog[name], None  # The old version serves, and we try again.
-            self.catalog, self._generation, self._stamp = catalog, generation, stamp
+            self.catalog = catalog
+            self._at_hand = {}  # Before the generation says that all is up to date.
+            self._generation, self._stamp = generation, stamp
             self.keep({})
 
     def warm(self) -> None:
@@ -59,9 +89,6 @@ class Registry:
         for entry in self.catalog.values():
             self._preload(entry.live)
         self.is_warm = True
-
-    def loaded(self, version: Version) -> Model | None:
-        return self._models.get(version.path)
 
     def load(self, version: Version) -> Model:
         try:
@@ -88,6 +115,7 @@ class Registry:
                 self._models[path] = self._models.pop(path, models[path])
             for path in [path for path in self._models if path not in aliased][:-MAX_UNALIASED_LOADED]:
                 del self._models[path]
+                self._at_hand = {}
 
     def _preload(self, version: Version) -> bool:
         try:

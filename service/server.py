@@ -10,25 +10,32 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 
 from treekiln.core.errors import ModelError, ParameterError, TreekilnError
+from treekiln.service import json_rows
 from treekiln.service.access import Keys, is_loopback, read_keys, stored_key
 from treekiln.service.app import create_app
 from treekiln.service.bulletin import POLL_S, Bulletin
+from treekiln.service.connection import Connection
 from treekiln.service.job_runner import JobRunner
 from treekiln.service.logs import start_logging
+from treekiln.service.memory import release_freed_memory
 from treekiln.service.metrics import REPORT_NOTICE
 from treekiln.service.settings import Settings
+from treekiln.service.shortcuts import Shortcuts
 from treekiln.service.state import Service
 from treekiln.service.store import Store
+from treekiln.service.turn import Turn
 from treekiln.service.workers import Workers
 
 JOB_GRACE_S, SHUTDOWN_GRACE_S = 3, 25  # Kubernetes and SageMaker kill after 30.
 FOLLOW_S = 1.0
+SWITCH_S = 2e-4  # The event loop waits this long for a busy thread's GIL, several times in each request.
 
 log = logging.getLogger("treekiln")
 
@@ -92,6 +99,8 @@ def _run(service: Service, keys: Keys, listener: socket.socket, wind_down: Calla
             await super().shutdown(sockets)
 
     options: dict[str, Any] = {"log_config": None, "access_log": False, "ws": "none", "proxy_headers": False}
+    options["http"] = partial(Connection, Shortcuts(service, keys), Turn(service))
+    sys.setswitchinterval(SWITCH_S)
     config = uvicorn.Config(create_app(service, keys), timeout_graceful_shutdown=SHUTDOWN_GRACE_S, **options)
     threading.Thread(target=_keep_up, args=(service,), name="keeping up", daemon=True).start()
     for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again when it is done, and we are not.
@@ -112,7 +121,9 @@ def _keep_up(service: Service) -> None:
             with suppress(TreekilnError):  # A request for that version will say why.
                 registry.load_path(Path(notice))
 
+    json_rows.warm()
     registry.warm()
+    release_freed_memory()
     gc.freeze()  # Otherwise each full collection walks Numba's many objects while requests wait.
     followed_at, has_siblings = time.monotonic(), registry.bulletin.folder is not None
     while has_siblings or registry.store.read_only:

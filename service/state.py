@@ -14,6 +14,8 @@ from treekiln.service.registry import Registry
 from treekiln.service.settings import Settings
 from treekiln.service.store import Store
 
+SERVICE = "treekiln.service"  # a key of the request's scope
+
 
 class Service:
     def __init__(self, settings: Settings, store: Store, bulletin: Bulletin) -> None:
@@ -30,7 +32,7 @@ class Service:
 
 
 def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
+    service: Service = request.scope[SERVICE]
     return service
 
 

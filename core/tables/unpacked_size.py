@@ -45,7 +45,7 @@ def _parquet_size(content: Any, max_bytes: int) -> int:
 
 def _arrow_size(content: Any, max_bytes: int) -> int:
     is_file = content[: len(ARROW_FILE)].to_pybytes() == ARROW_FILE
-    size = sum(map(_body_size, pa.ipc.MessageReader.open_stream(content[8:] if is_file else content)))
+    size = sum(map(body_size, pa.ipc.MessageReader.open_stream(content[8:] if is_file else content)))
     if size > max_bytes:
         return size
     table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()
@@ -53,7 +53,7 @@ def _arrow_size(content: Any, max_bytes: int) -> int:
     return max(size, _spelt_out(table))
 
 
-def _body_size(message: Any) -> int:
+def body_size(message: Any) -> int:
     """Each buffer of a compressed batch starts with its size when unpacked."""
     metadata = message.metadata.to_pybytes()
     batch = Table(metadata, struct.unpack_from("<I", metadata)[0])

@@ -8,16 +8,18 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from treekiln.core.errors import DataError, ParameterError, listing
+from treekiln.core.tables.rows import PackedRows
 from treekiln.service import openapi
 from treekiln.service.bodies import is_json, parse_object
-from treekiln.service.columns import rows_of_instances, rows_of_split
+from treekiln.service.columns import rows_of_instances, rows_of_packed_split, rows_of_split
 from treekiln.service.messages import CategoryOption
-from treekiln.service.prediction import Call, Scoring, answer, current_catalog
+from treekiln.service.prediction import Call, Reply, Scoring, answer, current_catalog
 from treekiln.service.replies import json_reply
 from treekiln.service.routes.v1 import default_predictions, plain_call
 from treekiln.service.state import service_of
 
 _JSON_KEYS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+_ROWS_AT = [["dataframe_split", "data"], *([key] for key in _JSON_KEYS[1:])]
 
 router = APIRouter(tags=["other protocols"])
 
@@ -31,18 +33,18 @@ router = APIRouter(tags=["other protocols"])
 )
 async def invoke(request: Request) -> Response:
     """Score with the only model, or the one that `--invocations-model` names."""
-    names = list(await current_catalog(service_of(request)))
-    return await answer(request, partial(_parse, request, names))
+    await current_catalog(service_of(request))
+    return await answer(request, parse)
 
 
-def _parse(request: Request, names: list[str], body: bytes) -> Call:
+def parse(request: Request, body: bytes) -> Call:
     service = service_of(request)
-    dialect = service.settings.invocations
+    dialect, names = service.settings.invocations, list(service.registry.catalog)
     if service.settings.invocations_model is None and len(names) != 1:
         raise ParameterError(f"The server has {len(names)} models. Name one for this route with --invocations-model.")
     rows: Any = body
     if is_json(request, body):
-        rows = _json_rows(parse_object(body, allow_nan=True))
+        rows = _json_rows(parse_object(body, allow_nan=True, rows_at=_ROWS_AT))
     elif dialect == "sagemaker":
         rows = _headerless(body)
     elif dialect is None:
@@ -53,7 +55,7 @@ def _parse(request: Request, names: list[str], body: bytes) -> Call:
     return call._replace(reply=reply)
 
 
-def _mlflow_reply(call: Call, scoring: Scoring) -> Response:
+def _mlflow_reply(call: Call, scoring: Scoring) -> Reply:
     """A header such as pandas' 0,1,2 must not be scored as a row."""
     if getattr(scoring.rows, "delimiter", None) and scoring.rows.names is None:
         raise DataError(f"The first row looks like data. Give the header {listing(scoring.model.schema.names)}.")
@@ -69,7 +71,8 @@ def _json_rows(fields: dict[str, Any]) -> Any:
         return rows_of_instances(given)
     if not isinstance(given, dict):
         raise DataError("`dataframe_split` must be an object with `data` and `columns`.", keys[0])
-    return rows_of_split(given.get("columns"), given.get("data"))
+    names, rows = given.get("columns"), given.get("data")
+    return rows_of_packed_split(names, rows) if isinstance(rows, PackedRows) else rows_of_split(names, rows)
 
 
 def _headerless(body: bytes) -> Any:

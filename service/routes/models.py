@@ -9,6 +9,7 @@ from treekiln.service import openapi
 from treekiln.service.bodies import merge_fields, parse_object, read_body
 from treekiln.service.catalog import Entry, Version
 from treekiln.service.errors import ReadOnlyError
+from treekiln.service.memory import release_freed_memory
 from treekiln.service.messages import AliasRequest, DeleteReply, FileOptions, ModelList, VersionReply
 from treekiln.service.references import LIVE, check_name, parse_reference
 from treekiln.service.replies import json_reply
@@ -64,6 +65,7 @@ async def upload_model(request: Request, service: ServiceParameter, name: Name) 
     with service.admission.holding() as reserve:
         content = await read_body(request, reserve, "max_model_mb")
         added = await asyncio.to_thread(service.changes.add, name, content, **options.model_dump())
+    await asyncio.to_thread(release_freed_memory)
     return json_reply(_summary(*added), 201)
 
 

@@ -1,22 +1,26 @@
 """/predict and /explain."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from treekiln.core.aliases import Output
+from treekiln.core.tables.rows import PackedRows
 from treekiln.service import openapi
 from treekiln.service.access import ONLY_PREDICTS
+from treekiln.service.admission import SMALL_BODY_BYTES
 from treekiln.service.bodies import is_json, merge_fields, parse_object
+from treekiln.service.matrices import as_matrix
 from treekiln.service.messages import ExplainReply, PredictOptions, PredictReply, PredictRequest
-from treekiln.service.prediction import Call, Scoring, answer
-from treekiln.service.replies import json_array, json_reply
+from treekiln.service.prediction import Call, Parser, Scoring, answer
+from treekiln.service.replies import json_array, to_json
 
 router = APIRouter(tags=["predict"])
 
+_ROWS_AT = [["rows"]]
 _REQUEST = {
     "parameters": openapi.query_of([PredictOptions], model=openapi.EXAMPLE_NAME),
     "requestBody": openapi.prediction_body(PredictRequest),
@@ -26,38 +30,61 @@ _REQUEST = {
 @router.post("/predict", response_model=PredictReply, openapi_extra=_REQUEST)
 async def predict(request: Request) -> Response:
     """Score JSON rows, where `null` is a missing value, or a CSV, `.npy` or Arrow table with `?model=`."""
-    return await answer(request, partial(_parse, request, None))
+    return await answer(request, parse)
 
 
 @router.post("/explain", response_model=ExplainReply, openapi_extra=_REQUEST)
 async def explain(request: Request) -> Response:
     """For the same requests as `/predict`: each row's SHAP values, which with the bias add up to its raw score."""
-    return await answer(request, partial(_parse, request, partial(explanations, ONLY_PREDICTS not in request.scope)))
+    return await answer(request, explaining(parse))
 
 
-def _parse(request: Request, reply: Callable[[Scoring], Response] | None, body: bytes) -> Call:
+def parse(request: Request, body: bytes) -> Call:
     query = request.query_params.multi_items() if request.scope["query_string"] else []
-    if is_json(request, body):
-        fields = parse_object(body)
-        parsed = PredictRequest.parse(merge_fields(query, fields.items()) if query else fields)
-        return _call(parsed, parsed.rows, reply)
-    return _call(PredictOptions.parse(merge_fields(query)), body, reply)
+    if not is_json(request, body):
+        return _call(PredictOptions.parse(merge_fields(query)))(as_matrix(body))
+    fields = parse_object(body, False, _ROWS_AT)
+    if query:
+        fields = merge_fields(query, fields.items())
+    rows = fields.get("rows")
+    if isinstance(rows, (list, PackedRows)):
+        fields["rows"] = ()  # That they are a list is all that the message checks.
+        if len(body) <= SMALL_BODY_BYTES:
+            try:
+                return _remembered_call(*fields.items())(rows)
+            except TypeError:  # A value that cannot be a key is not valid either.
+                pass
+    return _call(PredictRequest.parse(fields))(rows)
 
 
-def _call(options: PredictOptions, rows: Any, reply: Callable[[Scoring], Response] | None) -> Call:
-    is_light = reply is None and options.output != "leaf"
-    return Call(options.model, rows, reply or partial(_predictions, options.output), options.categories, is_light)
+@lru_cache(256)
+def _remembered_call(*fields: tuple[str, Any]) -> Callable[[Any], Call]:
+    """Validating the fields beside the rows would take as long as scoring one."""
+    return _call(PredictRequest.parse(dict(fields)))
 
 
-def _predictions(output: Output, scoring: Scoring) -> Response:
-    scores, reply = scoring.predict(output), _heading(scoring)
-    reply["predictions"] = json_array(scores)
+def _call(options: PredictOptions) -> Callable[[Any], Call]:
+    reference, categories, is_light = options.model, options.categories, options.output != "leaf"
+    reply = partial(_predictions, options.output)
+    return lambda rows: Call(reference, rows, reply, categories, is_light)
+
+
+def explaining(parse_rows: Parser) -> Parser:
+    """The same requests, answered with SHAP values."""
+    return lambda request, body: parse_rows(request, body)._replace(
+        reply=partial(_explanations, ONLY_PREDICTS not in request.scope), is_light=False
+    )
+
+
+def _predictions(output: Output, scoring: Scoring) -> bytes:
+    reply = _heading(scoring)
+    reply["predictions"] = json_array(scoring.predict(output))
     if "classes" in reply and output in ("value", "label"):
-        reply["labels"] = json_array(scores if output == "label" else scoring.model.labels_of(scores))
-    return json_reply(reply)
+        reply["labels"] = json_array(scoring.predict("label"))
+    return to_json(reply)
 
 
-def explanations(shows_values: bool, scoring: Scoring) -> Response:
+def _explanations(shows_values: bool, scoring: Scoring) -> bytes:
     """Showing values as understood would turn codes into the names of categories."""
     from treekiln.core.tables.understood import understood_rows
 
@@ -71,7 +98,7 @@ def explanations(shows_values: bool, scoring: Scoring) -> Response:
             explained, understood_rows(scoring.model.schema, scoring.rows, scoring.categories), strict=True
         ):
             each["values"] = dict(zip(names, values, strict=True))
-    return json_reply({**_heading(scoring), "explanations": explained})
+    return to_json({**_heading(scoring), "explanations": explained})
 
 
 def _heading(scoring: Scoring) -> dict[str, Any]:

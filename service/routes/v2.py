@@ -13,19 +13,21 @@ from treekiln.core.aliases import Array, CategoryNumbers
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.model import Model
 from treekiln.service import openapi
-from treekiln.service.bodies import parse_object
+from treekiln.service.bodies import JSON_LENGTH, header_of, parse_object
 from treekiln.service.columns import rows_of_columns
 from treekiln.service.errors import RequestError
+from treekiln.service.json_rows import Place
 from treekiln.service.messages import Message
-from treekiln.service.prediction import Call, Scoring, answer, find_model
+from treekiln.service.prediction import Call, Reply, Scoring, answer, find_model
 from treekiln.service.replies import json_reply, to_json
 from treekiln.service.routes.v2_tensors import Tensor, datatype_of, write_tensor
 from treekiln.service.state import ServiceParameter, service_of
 
-JSON_LENGTH = "Inference-Header-Content-Length"
 # Each server's name for its default output. KServe's is a vector, Triton's is FP32, and MLServer's a column.
 DEFAULT_OUTPUTS = ("predict", "output-0", "output-1", "output__0")
 OTHER_OUTPUTS = ("predict_proba", "value", "raw", "label", "leaf", "treeshap_output")
+_JSON_LENGTH = JSON_LENGTH.encode()
+_ROWS_AT: list[Place] = [["inputs", 0, "data"]]
 
 Handler = Callable[[Request], Awaitable[Response]]
 router = APIRouter(prefix="/v2", tags=["other protocols"])
@@ -54,9 +56,13 @@ class _Infer(Message):
     outputs: list[_Wanted] | None = Field(None, max_length=len(DEFAULT_OUTPUTS) + len(OTHER_OUTPUTS))
 
 
+_DEFAULT_WANTED, _NO_PARAMETERS = [_Wanted(name="predict")], _Parameters()
+
+
 def _reference(request: Request) -> str:
     """A version may also be an alias."""
-    name, version = request.path_params["name"], request.path_params.get("version")
+    parts = request.scope["path_params"]
+    name, version = parts["name"], parts.get("version")
     return name if version is None else f"{name}:{version}" if version.isdecimal() else f"{name}@{version}"
 
 
@@ -132,30 +138,37 @@ def _listed_outputs(model: Model, meaning: str) -> list[dict[str, Any]]:
 
 @_model_route("POST", "/infer", requestBody=openapi.infer_body())
 async def infer(request: Request) -> Response:
-    return await answer(request, partial(_parse, request))
+    return await answer(request, parse)
 
 
-def _parse(request: Request, body: bytes) -> Call:
-    stated = request.headers.get(JSON_LENGTH, str(len(body)))
-    if not (stated.isdecimal() and len(stated) < 20 and 0 < int(stated) <= len(body)):
-        raise RequestError(f"{JSON_LENGTH} is {quote(stated)}. Give the number of bytes of JSON that start the body.")
-    parsed, rest = _Infer.parse(parse_object(body[: int(stated)], allow_nan=True)), memoryview(body)[int(stated) :]
-    arrays = []
+def parse(request: Request, body: bytes) -> Call:
+    n_json_bytes = _json_length(request, body)
+    parsed = _Infer.parse(parse_object(body[:n_json_bytes], True, _ROWS_AT, may_be_flat=True))
+    arrays, start = [], n_json_bytes
     for tensor in parsed.inputs:
-        size = tensor.binary_size
-        arrays.append(tensor.read(None if size is None else rest[:size]))
-        rest = rest[size or 0 :]
-    if rest:
-        raise RequestError(f"The body has {len(rest)} bytes that belong to no input. Check each binary_data_size.")
-    wanted = parsed.outputs or [_Wanted(name="predict")]
-    for output in wanted:
+        size = tensor.binary_size if tensor.parameters else None
+        arrays.append(tensor.read(None if size is None else memoryview(body)[start : (start := start + size)]))
+    if start < len(body):
+        cure = "Check each binary_data_size."
+        raise RequestError(f"The body has {len(body) - start} bytes that belong to no input. {cure}")
+    wanted, parameters, is_light = parsed.outputs or _DEFAULT_WANTED, parsed.parameters or _NO_PARAMETERS, True
+    for output in parsed.outputs or ():
         if output.name not in DEFAULT_OUTPUTS + OTHER_OUTPUTS:
             choices = listing(DEFAULT_OUTPUTS + OTHER_OUTPUTS)
             raise ParameterError(f"There is no output {quote(output.name)}. Use {choices}.", "outputs")
-    parameters = parsed.parameters or _Parameters()
+        is_light &= output.name not in ("leaf", "treeshap_output")
     reply = partial(_reply, parsed.id, wanted, parameters, service_of(request).settings.protocol_output)
-    is_light = not any(output.name in ("leaf", "treeshap_output") for output in wanted)
     return Call(_reference(request), _rows(parsed, parameters, arrays), reply, parameters.categories, is_light)
+
+
+def _json_length(request: Request, body: bytes) -> int:
+    stated = header_of(request, _JSON_LENGTH)
+    if stated is None:
+        return len(body)
+    if not (stated.isdigit() and len(stated) < 20 and 0 < int(stated) <= len(body)):
+        problem = f"Inference-Header-Content-Length is {quote(stated.decode('latin-1'))}."
+        raise RequestError(f"{problem} Give the number of bytes of JSON that start the body.")
+    return int(stated)
 
 
 def _rows(parsed: _Infer, parameters: _Parameters, arrays: list[Array]) -> Any:
@@ -170,18 +183,20 @@ def _rows(parsed: _Infer, parameters: _Parameters, arrays: list[Array]) -> Any:
 
 def _reply(
     request_id: str | None, wanted: list[_Wanted], parameters: _Parameters, meaning: str, scoring: Scoring
-) -> Response:
-    tensors = []
+) -> Reply:
+    outputs, binaries = [], []
     for output in wanted:
         own_choice = output.parameters and output.parameters.binary_data
         as_binary = parameters.binary_data_output if own_choice is None else bool(own_choice)
-        tensors.append(write_tensor(output.name, _output(output.name, meaning, scoring), as_binary))
-    heading = {"model_name": scoring.version.name, "model_version": str(scoring.version.number), "id": request_id or ""}
-    text = to_json({**heading, "outputs": [described for described, _ in tensors]})
-    if all("data" in described for described, _ in tensors):
-        return Response(text, media_type="application/json")
-    body = b"".join([text, *(binary for _, binary in tensors)])
-    return Response(body, headers={JSON_LENGTH: str(len(text))}, media_type="application/octet-stream")
+        described, binary = write_tensor(output.name, _output(output.name, meaning, scoring), as_binary)
+        outputs.append(described)
+        if as_binary:
+            binaries.append(binary)
+    name, number = scoring.version[:2]
+    text = to_json({"model_name": name, "model_version": str(number), "id": request_id or "", "outputs": outputs})
+    if not binaries:
+        return text
+    return Response(b"".join([text, *binaries]), 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
 
 
 def _output(name: str, meaning: str, scoring: Scoring) -> Array:
@@ -192,7 +207,7 @@ def _output(name: str, meaning: str, scoring: Scoring) -> Array:
             raise ParameterError("This model has no classes, so it has no probabilities. Ask for 'predict'.", "outputs")
         values = scoring.predict("value")
         return np.column_stack([1 - values, values]) if values.ndim == 1 else values
-    output: Any = name if name in OTHER_OUTPUTS else meaning if scoring.model.classes else "value"
+    output: Any = name if name in OTHER_OUTPUTS else meaning if scoring.model.schema.classes else "value"
     values = scoring.predict(output)
     if name == "output__0" and values.dtype.kind in "fiub":
         values = values.astype(np.float32)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import struct
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from treekiln.core.aliases import Array
 from treekiln.core.errors import DataError, listing, quote
+from treekiln.core.tables.rows import PackedRows, plain_floats
 from treekiln.service.replies import json_array
 
 _NUMBERS = {
@@ -22,6 +24,7 @@ _NUMBERS = {
     **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
 }
 _DATATYPES = {dtype: name for name, dtype in _NUMBERS.items()}
+_FLOATS = ("FP64", "FP32", "FP16")
 _LENGTH = struct.Struct("<I")
 
 
@@ -44,33 +47,36 @@ class Tensor(BaseModel):
 
     def read(self, binary: memoryview | None) -> Array:
         """An array of the tensor's shape: of numbers, or of Python objects for text."""
-        if self.datatype != "BYTES" and self.datatype not in _NUMBERS:
+        shape = self.shape
+        if self.datatype not in _NUMBERS and self.datatype != "BYTES":
             raise self.refusal(
                 f"has the datatype {quote(self.datatype)}. Use one of {listing([*_NUMBERS, 'BYTES'], 20)}."
             )
-        if self.shape[1:] == [0]:
-            raise self.refusal(f"has the shape {self.shape}, with no columns. Give a value for each.")
+        if shape[-1] == 0 and len(shape) == 2:
+            raise self.refusal(f"has the shape {shape}, with no columns. Give a value for each.")
         values = self._from_json() if binary is None else self._from_binary(binary)
-        if len(values) != math.prod(self.shape) or max(self.shape) > max(len(values), 1 << 20):
-            raise self.refusal(
-                f"has {len(values)} values, which do not fill the shape {self.shape}. Correct one of them."
-            )
-        return values.reshape(self.shape)
+        if len(values) != math.prod(shape) or (not len(values) and max(shape) > 1 << 20):
+            raise self.refusal(f"has {len(values)} values, which do not fill the shape {shape}. Correct one of them.")
+        return values.reshape(shape)
 
     def _from_json(self) -> Array:
-        data = self.data
+        data, datatype = self.data, self.datatype
+        if isinstance(data, PackedRows):
+            fits = data.cells.shape[1:] in ((), (math.prod(self.shape[1:]),))
+            if datatype in _FLOATS and fits and not (data.names or data.others):
+                return _rounded(data.cells.ravel(), datatype)
+            data = data.unpack()
         if not isinstance(data, list):
             raise self.refusal("has no list of `data`. Give one, or send it in binary.")
-        if data and all(type(row) is list for row in data):
-            if {len(row) for row in data} != {math.prod(self.shape[1:])}:
+        if data and type(data[0]) is list and set(map(type, data)) == {list}:
+            if set(map(len, data)) != {math.prod(self.shape[1:])}:
                 raise self.refusal(f"has a row that does not fit the shape {self.shape}. Give rows of one length.")
-            data = [value for row in data for value in row]
-        kinds = set(map(type, data))
-        # Integers stay integers, since a float would round a long id.
-        with contextlib.suppress(OverflowError), np.errstate(over="ignore"):
-            if self.datatype.startswith("FP") and kinds <= {int, float, bool, type(None)}:
-                return np.array(data, _NUMBERS[self.datatype])
-            if self.datatype != "BYTES" and kinds in ({int}, {bool}):
+            data = list(chain.from_iterable(data))
+        if datatype in _FLOATS:
+            if (floats := plain_floats(data)) is not None:
+                return _rounded(floats, datatype)
+        elif datatype != "BYTES" and (kinds := set(map(type, data))) in ({int}, {bool}):
+            with contextlib.suppress(OverflowError):  # Integers stay integers, since a float would round a long id.
                 return np.array(data, np.int64 if kinds == {int} else bool)
         return np.fromiter(data, object, len(data))
 
@@ -90,6 +96,13 @@ class Tensor(BaseModel):
         raise self.refusal(f"has binary data that is not {self.datatype} values. Check binary_data_size and the type.")
 
 
+def _rounded(floats: Array, datatype: str) -> Array:
+    if datatype == "FP64":
+        return floats
+    with np.errstate(over="ignore"):
+        return floats.astype(_NUMBERS[datatype])
+
+
 def datatype_of(values: Array) -> str:
     return _DATATYPES.get(values.dtype, "BYTES")
 
@@ -97,12 +110,13 @@ def datatype_of(values: Array) -> str:
 def write_tensor(name: str, values: Array, as_binary: bool) -> tuple[dict[str, Any], bytes]:
     """The tensor's JSON, and its bytes if those travel apart."""
     datatype, flat = datatype_of(values), values.ravel()
-    heading = {"name": name, "datatype": datatype, "shape": values.shape}
+    described: dict[str, Any] = {"name": name, "datatype": datatype, "shape": values.shape}
     texts = list(map(str, flat.tolist())) if datatype == "BYTES" else None
     if not as_binary:
-        hint = {"content_type": "np" if texts is None else "str"}
-        return {**heading, "parameters": hint, "data": json_array(flat) if texts is None else texts}, b""
+        described["parameters"] = {"content_type": "np" if texts is None else "str"}
+        described["data"] = json_array(flat) if texts is None else texts
+        return described, b""
     binary = (
         flat.tobytes() if texts is None else b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, texts))
     )
-    return {**heading, "parameters": {"binary_data_size": len(binary)}}, binary
+    return {**described, "parameters": {"binary_data_size": len(binary)}}, binary

@@ -1,0 +1,94 @@
+"""An HTTP connection that answers small predictions itself, without ASGI's task, scope and messages.
+
+Every other request, and every prediction that fails, reaches uvicorn as the bytes that arrived.
+"""
+
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from treekiln.service.prediction import Reply
+from treekiln.service.shortcuts import MAX_HEAD_BYTES, Shortcuts
+from treekiln.service.turn import Turn
+
+_JSON_REPLY = b"%scontent-length: %d\r\ncontent-type: application/json\r\n\r\n%s"
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, shortcuts: Shortcuts, turn: Turn, **options: Any) -> None:
+        super().__init__(**options)
+        self._find_shortcut, self._turn = shortcuts.find, turn
+        self._held = b""  # a request, or the start of one, that uvicorn has not seen
+        self._is_waiting = self._is_parsing = self._was_used = False
+        self._server_headers: list[tuple[bytes, bytes]] | None = None
+        self._reply_start = b""
+
+    def data_received(self, data: Any) -> None:
+        if self._is_waiting:  # The client sends ahead, and replies must keep their order.
+            self._turn.finish()
+        self._held = data = self._held + data
+        is_free = not (self._is_parsing or self.flow.write_paused) and (not self.cycle or self.cycle.response_complete)
+        end = data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES) if is_free and data.startswith(b"POST ") else -1
+        shortcut = self._find_shortcut(data[:end]) if end > 0 else None
+        if shortcut is None or len(data) > end + 4 + shortcut.body_bytes:
+            self.decline()
+            return
+        self._was_used = True
+        if self.timeout_keep_alive_task is None:
+            self._start_idle_timer()
+        if len(data) == end + 4 + shortcut.body_bytes:
+            self._is_waiting = True
+            self._turn.add(self.loop, self, shortcut, data[end + 4 :])
+
+    def decline(self) -> None:
+        data, self._held, self._is_waiting, self._was_used = self._held, b"", False, False
+        if not self.transport.is_closing():
+            super().data_received(data)
+
+    def send(self, reply: Reply) -> None:
+        self._held, self._is_waiting = b"", False
+        if self._server_headers is not self.server_state.default_headers:  # The date changes every second.
+            self._server_headers = self.server_state.default_headers
+            self._reply_start = b"HTTP/1.1 200 OK\r\n" + _lines(self._server_headers)
+        if self.transport.is_closing():
+            return
+        if isinstance(reply, bytes):
+            self.transport.write(_JSON_REPLY % (self._reply_start, len(reply), reply))
+        else:
+            self.transport.write(b"%s%s\r\n%s" % (self._reply_start, _lines(reply.raw_headers), reply.body))
+
+    def on_message_begin(self) -> None:
+        self._is_parsing = True
+        super().on_message_begin()
+
+    def on_message_complete(self) -> None:
+        self._is_parsing = False
+        super().on_message_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        """One timer serves many requests, since setting one for each would take a tenth of its time."""
+        if self._was_used:
+            self._was_used = False
+            self._start_idle_timer()
+        elif self._held:  # The route knows how long to wait for a body.
+            self.decline()
+        else:
+            super().timeout_keep_alive_handler()
+
+    def shutdown(self) -> None:
+        if self._is_waiting:
+            self._turn.finish()
+        if self._held:
+            self.decline()
+        super().shutdown()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unset_keepalive_if_required()
+        super().connection_lost(exc)
+
+    def _start_idle_timer(self) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+
+def _lines(headers: list[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(b"%s: %s\r\n" % header for header in headers)
