@@ -104,7 +104,10 @@ class Model:
         frames = self._frames if output in _SCORES else None
         if frames and on_features is None and (picked := frames.used_columns_of(X, PART_VALUES)):
             return _joined(self._on_used_columns.predict(each, output, threads, engine) for each in picked)
-        matrix = frames.matrix_of(X, self._part_rows) if frames else None
+        if type(X) is list and output in _SCORES and not self.schema.offset:
+            matrix: Array | None = encode_rows(self.schema, X, categories)
+        else:
+            matrix = frames.matrix_of(X, self._part_rows) if frames else None
         if matrix is None:
             if hasattr(X, "__cuda_array_interface__"):
                 return self._predict_device_array(X, output, engine, device, categories or on_features)

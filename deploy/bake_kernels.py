@@ -16,6 +16,7 @@ from treekiln.core.byte_tables import has_byte_permutes
 from treekiln.core.city_hash import category_hash
 from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.lookups import Lookups
+from treekiln.service import json_rows
 from treekiln.trainer import binning
 
 NEED_SCIPY = {binning._fill_entries}  # The image has none.
@@ -46,6 +47,7 @@ def exercise():
         options = {"n_estimators": 1, "max_bin": size, "min_samples_leaf": 1, "categorical": [1], "goss": (0.2, 0.1)}
         tk.train(rows, levels % 3, group=levels // 10, **options)
     category_hash("")
+    json_rows.warm()
     Lookups({1: Lookup.of([KeyPart(column=0, test="value")], np.zeros(1), np.zeros((2, 1)))})
     return model
 

@@ -16,10 +16,12 @@ from treekiln.service import matrices
 from treekiln.service.admission import SMALL_BODY_BYTES
 from treekiln.service.errors import RequestError
 from treekiln.service.json_rows import Place, parse_packed
+from treekiln.service.memory import untouched_bytes
 from treekiln.service.settings import MIB
 from treekiln.service.state import service_of
 
 IDLE_TIMEOUT_S = 60
+LARGE_BODY_BYTES, UNKNOWN_LENGTH_BYTES = 2 * MIB, 64 * MIB
 QUICK_BODY_BYTES = 250_000  # of numbers in binary
 JSON_LENGTH = "inference-header-content-length"  # in the v2 protocol, where binary tensors follow the JSON
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -27,13 +29,15 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 async def read_body(request: Request, reserve: Callable[[int], None], limit: str = "max_request_mb") -> bytes:
     """`reserve` is from `Admission.holding`. `limit` names the setting that bounds the size."""
-    # A body that fills the announced length is neither moved nor joined, which would hold up the event loop.
-    announced = int(request.headers.get("content-length", 0))
-    check_size(request, announced, limit)
-    body = io.BytesIO(bytes(announced))
+    body, n_bytes = io.BytesIO(), 0
     async for chunk in _chunks(request, limit):
         reserve(len(chunk))
-        body.write(chunk)
+        if n_bytes <= LARGE_BODY_BYTES < n_bytes + len(chunk):
+            # Moving or joining many megabytes later would hold up the event loop.
+            length = None if "content-encoding" in request.headers else request.headers.get("content-length")
+            start, body = body.getvalue(), io.BytesIO(untouched_bytes(int(length or UNKNOWN_LENGTH_BYTES)))
+            body.write(start)
+        n_bytes += body.write(chunk)
     body.truncate()
     return body.getvalue()
 

@@ -61,6 +61,15 @@ class Connection(HttpToolsProtocol):
         self._is_parsing = True
         super().on_message_begin()
 
+    def on_body(self, body: bytes) -> None:
+        """A piece that arrives alone is passed on as it is. In a bytearray it would be copied twice."""
+        cycle: Any = self.cycle
+        if not cycle.body:
+            cycle.body = b""
+        elif isinstance(cycle.body, bytes):
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
         self._is_parsing = False
         super().on_message_complete()

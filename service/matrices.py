@@ -2,8 +2,10 @@
 
 import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from treekiln.core.schema import Schema
 
 NPY, ARROW_STREAM = STARTS = b"\x93NUMPY\x01\x00", b"\xff\xff\xff\xff"
 MAX_HEADER_BYTES = 1 << 16
+_END_OF_STREAM = ARROW_STREAM + bytes(4)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def as_matrix(content: bytes) -> Array | NamedMatrix | bytes:
         if content.startswith(NPY):
             return _from_npy(content)
         return _from_arrow(content) if content.startswith(ARROW_STREAM) else content
-    except Exception:  # The table reader says what is wrong with it.
+    except Exception:  # The table reader knows more forms, and says what is wrong.
         return content
 
 
@@ -60,30 +63,60 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 def _from_arrow(content: bytes) -> NamedMatrix | bytes:
-    import pyarrow as pa  # Slow to load, and JSON does without.
-
-    from treekiln.core.tables.unpacked_size import body_size
-
-    messages = pa.ipc.MessageReader.open_stream(content)
-    header = next(messages).serialize().to_pybytes()
-    if len(header) > MAX_HEADER_BYTES or (known := _arrow_schema(header)) is None:
+    schema_end = _end_of_metadata(content, 0)
+    head_end = _end_of_metadata(content, schema_end)
+    if head_end > MAX_HEADER_BYTES or (known := _arrow_schema(content[:schema_end])) is None:
         return content
-    (schema, names), parts, room = known, [], len(content)
-    for message in messages:
-        if body_size(message) != message.body.size:  # It is compressed, and may unpack to any size.
-            return content
-        batch = pa.ipc.read_record_batch(message, schema)
-        batch.validate()
-        if (room := room - 4 * len(batch) * len(names)) < 0:  # Its columns share their bytes.
-            return content
-        parts.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+    schema, names = known
+    if content.endswith(_END_OF_STREAM):
+        view = _arrow_view(content[:head_end], len(content) - len(_END_OF_STREAM))
+        if view is not None:
+            return NamedMatrix(names, np.ndarray(buffer=content, **view), content)
+    parts = [each.to_tensor(null_to_nan=True, row_major=False).to_numpy() for each in _batches(content, schema)]
     return NamedMatrix(names, parts[0] if len(parts) == 1 else np.concatenate(parts), content)
 
 
-@lru_cache(64)
-def _arrow_schema(header: bytes) -> tuple[Any, list[str]] | None:
-    import pyarrow as pa
+def _end_of_metadata(content: bytes, start: int) -> int:
+    """A message starts with a marker and the length of its metadata, in four bytes each."""
+    return start + 8 + int.from_bytes(content[start + 4 : start + 8], "little")
 
-    schema = pa.ipc.read_schema(pa.py_buffer(header))
+
+@lru_cache(64)
+def _arrow_schema(message: bytes) -> tuple[Any, list[str]] | None:
+    import pyarrow as pa  # Slow to load, and JSON does without.
+
+    schema = pa.ipc.read_schema(pa.py_buffer(message))
     is_plain = set(schema.types) <= {pa.float32(), pa.float64(), pa.int64()} and len(set(schema.names)) == len(schema)
     return (schema, schema.names) if is_plain else None
+
+
+@lru_cache(64)
+def _arrow_view(head: bytes, size: int) -> dict[str, Any] | None:
+    """Where one batch's columns lie, if they are floats of one type at even steps. Its metadata alone settles that."""
+    import pyarrow as pa
+
+    stream = pa.py_buffer(head.ljust(size, b"\0"))
+    schema, first = pa.ipc.read_schema(stream), next(islice(pa.ipc.MessageReader.open_stream(stream), 1, None))
+    if len(head) + first.body.size != size or set(schema.types) not in ({pa.float32()}, {pa.float64()}):
+        return None
+    (batch,) = _batches(stream, schema)
+    starts = [column.buffers()[1].address - stream.address for column in batch.columns]
+    steps, item_bytes = set(np.diff(starts).tolist()), schema.types[0].byte_width
+    if len(steps) != 1 or any(column.null_count for column in batch.columns):
+        return None
+    return {"shape": batch.shape, "dtype": f"<f{item_bytes}", "offset": starts[0], "strides": (item_bytes, *steps)}
+
+
+def _batches(stream: Any, schema: Any) -> Iterator[Any]:
+    import pyarrow as pa
+
+    from treekiln.core.tables.unpacked_size import body_size
+
+    for message in islice(pa.ipc.MessageReader.open_stream(stream), 1, None):
+        if body_size(message) != message.body.size:
+            raise ValueError("The batch is compressed, and may unpack to any size.")
+        batch = pa.ipc.read_record_batch(message, schema)
+        batch.validate()
+        if 4 * math.prod(batch.shape) > message.body.size:
+            raise ValueError("The batch's columns share their bytes.")
+        yield batch

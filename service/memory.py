@@ -1,10 +1,13 @@
-"""How much memory this machine, or this container, has left, and giving some back."""
+"""How much memory this machine, or this container, has left, and how a process takes and returns it."""
 
 import ctypes
+import mmap
 from pathlib import Path
 
+import numpy as np
 import psutil
 
+_LIBC = ctypes.CDLL(None)
 # A limit, the use and, in memory.stat, the cached files that can be dropped: cgroup v2, then v1.
 _LAYOUTS = (
     ("memory.max", "memory.current", "memory.stat", ("inactive_file", "active_file")),
@@ -19,8 +22,17 @@ _LAYOUTS = (
 
 def release_freed_memory() -> None:
     """Loading a model takes many times its size for a moment, which glibc would keep for this process."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if trim := getattr(_LIBC, "malloc_trim", None):
         trim(0)
+
+
+def untouched_bytes(size: int) -> bytes:
+    """Zeros that take memory only once they are written. In huge pages they are far quicker to fill and to free."""
+    zeros = bytes(size)
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        address = np.frombuffer(zeros, np.uint8).ctypes.data
+        _LIBC.madvise(ctypes.c_void_p(address & -mmap.PAGESIZE), ctypes.c_size_t(size), advice)
+    return zeros
 
 
 def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -80,6 +80,8 @@ class Scoring:
             tally.gaps += self._gaps
 
     def _count_gaps(self, features: Array) -> None:
+        if self.model.schema.all_numbers and not np.isnan(features.min(initial=0)):  # Quicker than counting none.
+            return
         if self._gaps is None:
             self._gaps = np.zeros((2, self.model.gap_counter.n_columns), np.int64)
         self.model.gap_counter.add(self._gaps, features)
