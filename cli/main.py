@@ -12,9 +12,10 @@ import typer
 
 import treekiln as tk
 from treekiln.cli import remote, reports
-from treekiln.cli.options import COLLECTS_UNKNOWN, unknown_options, with_options
+from treekiln.cli.loadtest.command import loadtest
+from treekiln.cli.options import COLLECTS_UNKNOWN, check_output, unknown_options, with_options
 from treekiln.core.aliases import CategoryNumbers, Output, Rounds
-from treekiln.core.errors import FileError, ParameterError, quote
+from treekiln.core.errors import ParameterError, quote
 from treekiln.core.files import read_file, replacing
 from treekiln.core.params import Params, parse_params
 from treekiln.service.references import check_name
@@ -62,7 +63,7 @@ def train(
     params |= unknown_options([str(data), *context.args])
     parse_params(params)
     valid_file = Path(valid) if valid is not None and os.path.isfile(valid) else None  # noqa: PTH113 (never raises)
-    _check_output(out, data, valid_file)
+    check_output(out, data, valid_file)
     marked = [name for names in categorical or () for name in names.split(",") if name]
     params |= {"target": target, "offset": offset, "exposure": exposure, "time": time, "init_model": init_model}
     with progress_bar() as show:
@@ -84,7 +85,7 @@ def predict(
     from treekiln.cli.csv_output import write_predictions
 
     if out is not None:
-        _check_output(out, data, model_file)
+        check_output(out, data, model_file)
     model = tk.load(model_file)
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
         write_predictions(model, data, file, output, explain, threads=threads, categories=categories)
@@ -128,7 +129,7 @@ def convert(
     rounds: Annotated[Rounds, typer.Option(help="Where an early-stopped XGBoost model stops.")] = "best",
 ) -> None:
     """Save another library's model as a .tkm file."""
-    _check_output(out, model_file)
+    check_output(out, model_file)
     _save(tk.load(model_file, rounds), out)
 
 
@@ -162,7 +163,7 @@ def demo(**options: Any) -> None:
     server.serve(settings, {NAME: model.to_bytes()}, lambda *address: print(first_request(*address), flush=True))
 
 
-for command in (remote.push, remote.promote, remote.rollback):
+for command in (remote.push, remote.promote, remote.rollback, loadtest):
     app.command()(command)
 
 
@@ -185,14 +186,6 @@ def _named_files(arguments: list[str]) -> dict[str, bytes]:
             raise ParameterError(f"Two models would be called {quote(name)}. Name one of them with NAME={path}.")
         files[name] = read_file(path)
     return files
-
-
-def _check_output(out: Path, *inputs: Path | None) -> None:
-    """Refuse before the work what would fail after it, or would destroy an input."""
-    if out.is_dir() or not (out.exists() or (out.parent.is_dir() and os.access(out.parent, os.W_OK))):
-        raise FileError(f"Cannot write {str(out)!r}. Give --out a file in a writable folder that exists.")
-    if out.is_file() and any(each is not None and each.exists() and out.samefile(each) for each in inputs):
-        raise FileError(f"--out would overwrite the input {str(out)!r}. Give another file.")
 
 
 def main() -> None:

@@ -1,14 +1,16 @@
 """Give a command an option for each field of a pydantic model, so that parameters are declared once."""
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from treekiln.core.errors import ParameterError, quote
+from treekiln.core.errors import FileError, ParameterError, quote
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -52,3 +54,11 @@ def unknown_options(words: Sequence[str]) -> dict[str, Any]:
     if len(tables) > 1:
         raise ParameterError(f"{quote(tables[1])} is one argument too many. Give one table, and options.")
     return pairs
+
+
+def check_output(out: Path, *inputs: Path | None, option: str = "--out") -> None:
+    """Refuse before the work what would fail after it, or would destroy an input."""
+    if out.is_dir() or not (out.exists() or (out.parent.is_dir() and os.access(out.parent, os.W_OK))):
+        raise FileError(f"Cannot write {str(out)!r}. Give {option} a file in a writable folder that exists.")
+    if out.is_file() and any(each is not None and each.exists() and out.samefile(each) for each in inputs):
+        raise FileError(f"{option} would overwrite the input {str(out)!r}. Give another file.")

@@ -1,5 +1,6 @@
 """The commands that manage a running server's models. The key comes from TREEKILN_API_KEY or TREEKILN_API_KEY_FILE."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,23 +55,46 @@ def rollback(url: Url, name: Name, alias: Alias = LIVE, force: Force = False) ->
 
 
 def _ask(method: str, url: str, path: str, query: dict[str, bool] | None = None, **body: Any) -> Any:
+    response = ask(method, url, path, api_key(), params=query, **body)
+    with suppress(ValueError, TypeError):
+        if "version" in (reply := response.json()):
+            return reply
+    raise _not_treekiln(url, response.status_code)
+
+
+class Refusal(TreekilnError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message + " Set TREEKILN_API_KEY." * (status == 401))
+        self.status = status
+
+
+def api_key(given: str | None = None) -> str | None:
+    from treekiln.service.access import checked_key, read_keys
+
+    return read_keys(read_settings({})).full if given is None else checked_key(given, "--key")
+
+
+def with_scheme(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").rstrip("/")
+
+
+def ask(method: str, url: str, path: str, key: str | None, headers: dict[str, str] | None = None, **rest: Any) -> Any:
+    """A successful httpx response."""
     import httpx
 
-    from treekiln.service.access import read_keys
-
-    key, address = read_keys(read_settings({})).full, (url if "://" in url else f"http://{url}").rstrip("/")
-    headers = {} if key is None else {"Authorization": f"Bearer {key}"}
+    headers = {**(headers or {}), **({} if key is None else {"Authorization": f"Bearer {key}"})}
     try:
-        response = httpx.request(method, address + path, params=query, headers=headers, timeout=TIMEOUT_S, **body)
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        response = httpx.request(method, with_scheme(url) + path, headers=headers, timeout=TIMEOUT_S, **rest)
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OverflowError) as error:
         raise TreekilnError(
             f"Cannot reach {quote(url)}: {error}. Check the address, and that the server runs."
         ) from None
-    try:
-        reply = response.json()
-        if response.is_success and "version" in reply:
-            return reply
-        message = reply["error"].replace("force=true", "--force")
-    except (ValueError, LookupError, TypeError, AttributeError):
-        message = f"{quote(url)} answered {response.status_code}, but not as treekiln does. Check the address."
-    raise TreekilnError(message + " Set TREEKILN_API_KEY." * (response.status_code == 401))
+    if response.is_success:
+        return response
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        raise Refusal(response.json()["error"].replace("force=true", "--force"), response.status_code)
+    raise _not_treekiln(url, response.status_code)
+
+
+def _not_treekiln(url: str, status: int) -> Refusal:
+    return Refusal(f"{quote(url)} answered {status}, but not as treekiln does. Check the address.", status)

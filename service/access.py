@@ -46,8 +46,8 @@ def _configured(key: str | None, file: Path | None, variable: str) -> str | None
     if key is not None and file is not None:
         raise ParameterError(f"Both {variable} and its file are set. Keep one.")
     if file is not None:
-        return _checked(read_file(file).decode("latin-1"), str(file))
-    return None if key is None else _checked(key, variable)
+        return checked_key(read_file(file).decode("latin-1"), str(file))
+    return None if key is None else checked_key(key, variable)
 
 
 def stored_key(path: Path) -> str:
@@ -56,10 +56,10 @@ def stored_key(path: Path) -> str:
         with replacing(path) as file:
             Path(file.name).chmod(0o600)
             file.write(secrets.token_urlsafe(32).encode() + b"\n")
-    return _checked(read_file(path).decode("latin-1"), str(path))
+    return checked_key(read_file(path).decode("latin-1"), str(path))
 
 
-def _checked(key: str, origin: str) -> str:
+def checked_key(key: str, origin: str) -> str:
     key = key.strip()
     if not (key and key.isascii() and key.isprintable()):
         raise ParameterError(f"The key in {origin} is blank, or not one line of ASCII. Put a long random key there.")

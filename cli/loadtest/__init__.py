@@ -1,0 +1,1 @@
+"""`treekiln loadtest`."""
