@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test clients lint bench docker-test constraints
+.PHONY: demo test clients lint bench bench-serving docker-test constraints
 
 demo: .venv/runtime-installed
 	$(BIN)/treekiln demo
@@ -25,6 +25,10 @@ lint: .venv/dev-installed
 # The first run trains the models and has the peers compile them, which needs gcc and about an hour.
 bench: .venv/dev-installed build/compilers/installed build/lleaves/installed
 	$(BIN)/python benchmarks/predict.py
+
+# Needs wrk, taskset and two cores.
+bench-serving: .venv/dev-installed build/bentoml/installed build/mlserver-lightgbm/installed
+	$(BIN)/python benchmarks/serve.py
 
 vpath %.txt benchmarks tests/service/clients
 build/%/installed: %.txt

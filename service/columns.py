@@ -15,7 +15,8 @@ FEW_ROWS = 100  # Up to here, dicts are quicker than a trip through Arrow.
 
 def rows_of_columns(names: list[str], columns: Sequence[Any]) -> Any:
     """`columns` are lists or vectors. They are matched to the model's by name."""
-    find_columns(names, names)  # Refuses a repeated name.
+    if len(set(names)) < len(names):
+        find_columns(names, names)  # It refuses a repeated name.
     for name, column in zip(names, columns, strict=True):
         if not isinstance(column, list | np.ndarray) or len(column) != len(columns[0]):
             raise DataError(f"Column {quote(name)} is not a list as long as the others. Give a value per row.", name)

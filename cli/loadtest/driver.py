@@ -7,6 +7,7 @@ intervals, and each is timed from when it was due, so a stall counts against all
 import asyncio
 import gc
 import math
+import os
 import ssl
 import time
 from collections import deque
@@ -94,7 +95,7 @@ class _Run:
         except OSError as error:
             problem = f"Cannot open connection {len(self._free) + 1}: {error or 'it timed out'}."
             raise TreekilnError(f"{problem} Check the server, or lower --connections.") from None
-        busy_before = _busy_seconds()
+        ran, waited = time.thread_time(), _seconds_without_a_core()
         self._start = self._last_answer = perf_counter()
         self._end = self._start + self._load.seconds
         self._send_what_is_due()
@@ -102,7 +103,8 @@ class _Run:
             await asyncio.sleep(CHECK_S)
             self._expire()
         self._is_over = True
-        results.busy_seconds = _busy_seconds() - busy_before
+        results.waited_seconds = _seconds_without_a_core() - waited
+        results.busy_seconds = time.thread_time() - ran + results.waited_seconds
         results.seconds = max(self._end, self._last_answer) - self._start
         for connection in self._free:
             connection.transport.abort()
@@ -187,9 +189,11 @@ class _Run:
         elif wait > 2 * TIMER_S:
             self._loop.call_later(wait - TIMER_S, self._pace, rate)
         else:
-            # A nap leaves the core to the server, but must not delay the reading of a reply by much.
+            # The server may need this core. A nap must not delay the reading of a quick reply.
             if wait > WAKE_S and (not self._asked or now - self._last_sent > QUICK_REPLY_S):
                 time.sleep(NAP_S if self._asked else wait - WAKE_S)
+            else:
+                os.sched_yield()
             self._loop.call_soon(self._pace, rate)
 
     def _expire(self) -> None:
@@ -218,10 +222,9 @@ class _Run:
             slowest[second] = now - since
 
 
-def _busy_seconds() -> float:
-    """This thread's time on a core and, where the system tells, waiting for one."""
+def _seconds_without_a_core() -> float:
+    """How long this thread has been ready to run but could not. Only Linux tells."""
     try:
-        waited = int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
     except OSError:
-        waited = 0.0
-    return time.thread_time() + waited
+        return 0.0

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
-BUSY_SHARE = 0.9
+BUSY_SHARE, WAITING_SHARE = 0.9, 0.2
 _STEPS = 200  # of a histogram, for each factor of e
 
 
@@ -31,7 +31,7 @@ class Histogram:
 
 class Results:
     def __init__(self, rate: float | None) -> None:
-        self.rate, self.seconds, self.busy_seconds = rate, 0.0, 0.0
+        self.rate, self.seconds, self.busy_seconds, self.waited_seconds = rate, 0.0, 0.0, 0.0
         self.n_answered = self.n_queued = 0
         self.errors: Counter[str] = Counter()
         self.latencies, self.own_delays = Histogram(), Histogram()
@@ -55,6 +55,8 @@ class Results:
 
     def _bottleneck(self, n_requests: int) -> str | None:
         """Why the figures are the load test's own and not the server's, if they are."""
+        if self.waited_seconds >= WAITING_SHARE * self.seconds:
+            return f"it waited for a core {min(1, self.waited_seconds / self.seconds):.0%} of the time"
         is_flat_out = self.rate is None or self.n_queued > n_requests / 2  # Keeping to a schedule spends idle time too.
         if is_flat_out and self.busy_seconds >= BUSY_SHARE * self.seconds:
             return f"it was busy {min(1, self.busy_seconds / self.seconds):.0%} of the time"

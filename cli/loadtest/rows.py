@@ -1,5 +1,6 @@
 """The rows that a load test sends: made up to fit a model's features, or read from a file."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from treekiln.core.errors import DataError
 
 MAX_FILE_VALUES = 1 << 22
 N_UNRECORDED_CATEGORIES = 10
+_GENERATED_NAME = re.compile(r"(f|Column_)?[0-9]+")  # of a model that was trained without names
 
 
 class Feature(NamedTuple):
@@ -35,7 +37,7 @@ def made_up_rows(features: list[Feature], n_rows: int) -> list[list[Any]]:
 def rows_of_file(features: list[Feature], path: Path) -> list[list[Any]]:
     """The first rows, with numbers as floats, all else as text, and None where a value is missing."""
     from treekiln.core.cells import category_text
-    from treekiln.core.schema import Column, Schema, fold_name
+    from treekiln.core.schema import Column, Schema
     from treekiln.core.tables.encoding import numbers_of
     from treekiln.core.tables.parts import parts_of
     from treekiln.core.tables.sources import as_table
@@ -44,8 +46,7 @@ def rows_of_file(features: list[Feature], path: Path) -> list[list[Any]]:
     table = as_table(next(parts_of(path, names, max(1, MAX_FILE_VALUES // len(names))))[1])
     if not table.n_rows:
         raise DataError(f"{path} has no rows. Give a file with at least one.")
-    # A model trained without names has made-up ones, which no file has.
-    is_named = not set(map(fold_name, names)).isdisjoint(map(fold_name, table.names or ()))
+    is_named = not all(map(_GENERATED_NAME.fullmatch, names))
     schema = Schema(columns=tuple(Column(name=name) for name in names), named=is_named)
 
     def column(feature: Feature, position: int) -> list[Any]:
