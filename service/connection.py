@@ -3,6 +3,7 @@
 Every other request, and every prediction that fails, reaches uvicorn as the bytes that arrived.
 """
 
+import re
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,6 +13,8 @@ from treekiln.service.shortcuts import MAX_HEAD_BYTES, Shortcuts
 from treekiln.service.turn import Turn
 
 _JSON_REPLY = b"%scontent-length: %d\r\ncontent-type: application/json\r\n\r\n%s"
+# Java's client and `curl --http2` offer HTTP/2 with each request, and uvicorn would drop such a request's body.
+_OFFER_OF_HTTP2 = re.compile(rb"\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n|\Z)", re.IGNORECASE)
 
 
 class Connection(HttpToolsProtocol):
@@ -31,7 +34,11 @@ class Connection(HttpToolsProtocol):
         end = data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES) if is_free and data.startswith(b"POST ") else -1
         shortcut = self._find_shortcut(data[:end]) if end > 0 else None
         if shortcut is None or len(data) > end + 4 + shortcut.body_bytes:
-            self.decline()
+            if is_free and (offerless := _without_offer(data)):
+                self._held = b""
+                self.data_received(offerless)
+            else:
+                self.decline()
             return
         self._was_used = True
         if self.timeout_keep_alive_task is None:
@@ -97,6 +104,13 @@ class Connection(HttpToolsProtocol):
 
     def _start_idle_timer(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+
+def _without_offer(data: bytes) -> bytes | None:
+    """None unless the data starts with a whole head that offers HTTP/2."""
+    end = max(0, data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES))
+    head, n_offers = _OFFER_OF_HTTP2.subn(b"", data[:end])
+    return head + data[end:] if n_offers else None
 
 
 def _lines(headers: list[tuple[bytes, bytes]]) -> bytes:

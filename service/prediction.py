@@ -15,7 +15,7 @@ from treekiln.core.schema import find_columns
 from treekiln.core.tables.rows import PackedRows
 from treekiln.model import Model
 from treekiln.service.bodies import is_quick_to_parse, read_body
-from treekiln.service.catalog import Catalog, Version
+from treekiln.service.catalog import Version
 from treekiln.service.errors import status_of
 from treekiln.service.matrices import NamedMatrix
 from treekiln.service.metrics import Tally
@@ -115,11 +115,6 @@ def _opened(rows: Any, model: Model, service: Service) -> tuple[Any, int]:
     return rows, n_rows_of(rows)
 
 
-async def current_catalog(service: Service) -> Catalog:
-    registry = service.registry
-    return await service.admission.run(registry.current) if registry.is_stale else registry.catalog
-
-
 async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
     loaded = service.registry.at_hand(reference) or await service.admission.run(service.registry.find, reference)
     return loaded.version, loaded.model
@@ -150,6 +145,8 @@ async def answer(request: Request, parse: Parser) -> Response:
     try:
         with service.admission.holding() as reserve:
             body = await read_body(request, reserve)
+            if service.registry.is_stale:  # A parser may look at the catalog, and must not block.
+                await service.admission.run(service.registry.current)
             if is_quick_to_parse(request, body):
                 loaded = quick_model(service, call := parse(request, body))
                 reply, scoring = score(call) if loaded else await service.admission.run(score, call)

@@ -33,6 +33,10 @@ class PackedRows:
     def __len__(self) -> int:
         return len(self.cells)
 
+    def __repr__(self) -> str:
+        """An error that quotes the rows shows them as they were sent."""
+        return repr(self.unpack()[:10])
+
 
 def encode_rows(schema: Schema, rows: Sequence[Any] | PackedRows, numbers_are: CategoryNumbers | None) -> Array:
     """Return the (n_rows, n_features) float64 matrix. A dict must have every column; None is a missing value."""

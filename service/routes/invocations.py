@@ -13,7 +13,7 @@ from treekiln.service import openapi
 from treekiln.service.bodies import is_json, parse_object
 from treekiln.service.columns import rows_of_instances, rows_of_packed_split, rows_of_split
 from treekiln.service.messages import CategoryOption
-from treekiln.service.prediction import Call, Reply, Scoring, answer, current_catalog
+from treekiln.service.prediction import Call, Reply, Scoring, answer
 from treekiln.service.replies import json_reply
 from treekiln.service.routes.v1 import default_predictions, plain_call
 from treekiln.service.state import service_of
@@ -33,7 +33,6 @@ router = APIRouter(tags=["other protocols"])
 )
 async def invoke(request: Request) -> Response:
     """Score with the only model, or the one that `--invocations-model` names."""
-    await current_catalog(service_of(request))
     return await answer(request, parse)
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 from customers import as_json_rows, customers
 from prometheus_client.parser import text_string_to_metric_families
+from servers import Server
 
 import treekiln as tk
 
@@ -145,6 +146,74 @@ def test_a_request_inside_another_ones_body_is_not_answered(server):
         time.sleep(0.05)
         send(stream, inner)
         assert b"no `model`" in reply(stream)[2]
+
+
+@pytest.mark.parametrize("version", [b"HTTP/1.0", b"HTTP/1.1\r\nConnection: close"])
+def test_a_connection_closes_after_a_reply_if_its_client_says_so(server, version):
+    request = message("/predict", {"model": "churn", "rows": ROWS[:1]})
+    with connected(server) as stream:
+        send(stream, request)
+        expected = reply(stream)[2]
+        send(stream, request.replace(b"HTTP/1.1", version))
+        _, headers, body = reply(stream)
+        assert (headers["connection"], body, stream.read()) == ("close", expected, b"")
+
+
+@pytest.mark.parametrize("path", ["/predict", "/explain"])
+def test_an_offer_of_http2_is_passed_over_and_the_body_is_read(server, path):
+    request = message(path, {"model": "churn", "rows": ROWS[:1]})
+    offer = b"\r\nConnection: Upgrade, HTTP2-Settings\r\nHTTP2-Settings: AA\r\nUpgrade: h2c\r\n\r\n"
+    head, _, body = request.partition(b"\r\n\r\n")
+    with connected(server) as stream:
+        send(stream, request)
+        expected = reply(stream)
+        for pieces in ([head + offer + body], [head + offer, body]):
+            for piece in pieces:
+                send(stream, piece)
+                time.sleep(0.01)
+            assert reply(stream) == expected
+
+
+def test_a_client_that_waits_to_send_its_body_is_told_to(server):
+    head, gap, body = message("/predict", {"model": "churn", "rows": ROWS[:1]}).partition(b"\r\n\r\n")
+    with connected(server) as stream:
+        send(stream, head + b"\r\nExpect: 100-continue" + gap)
+        assert stream.readline() + stream.readline() == b"HTTP/1.1 100 Continue" + gap
+        send(stream, body)
+        assert b"predictions" in reply(stream)[2]
+
+
+def test_a_stopping_server_answers_a_request_whose_body_is_still_arriving(tmp_path, churn_model):
+    request = message("/predict", {"model": "churn", "rows": ROWS[:1]})
+    with Server(tmp_path) as server, connected(server) as slow, connected(server) as idle:
+        server.http.post("/models/churn", content=churn_model.to_bytes()).raise_for_status()
+        send(slow, request[:-5])
+        send(idle, request)
+        expected = reply(idle)[2]
+        server.process.send_signal(signal.SIGTERM)
+        assert idle.read() == b""
+        send(slow, request[-5:])
+        assert (reply(slow)[2], server.process.wait(60)) == (expected, 0)
+
+
+@pytest.mark.parametrize("role", ["offset", "exposure"])
+def test_an_offset_counts_in_every_form_and_a_missing_one_is_named(server, http, role):
+    matrix = np.abs(X)
+    model = tk.train(dict_rows(matrix), matrix[:, 0] * matrix[:, 1], objective="poisson", n_estimators=5, **{role: "b"})
+    http.post(f"/models/{role}", content=model.to_bytes()).raise_for_status()
+    for part in (matrix[:2], matrix):
+        table = pa.table(dict(zip("cba", part.T[::-1], strict=True)))
+        for body in ({"rows": part.tolist()}, {"rows": dict_rows(part)}, npy(part), arrow(table)):
+            with connected(server) as stream:
+                send(stream, message(f"/predict?model={role}", body))
+                assert json.loads(reply(stream)[2])["predictions"] == model.predict(part).tolist()
+        refusal = http.post("/predict", json={"model": role, "rows": [*part.tolist(), [1, None, 1]]}).json()
+        assert (refusal["field"], refusal["row"]) == ("b", len(part))
+
+
+def test_rows_in_the_query_too_are_quoted_as_they_were_sent(http, numeric):
+    answer = http.post("/predict?model=abc&rows=1", json={"rows": [[1, 2, 3]] * 9000}).json()
+    assert "as '1' and [[1, 2, 3], [1," in answer["error"]
 
 
 def tensor(rows, **fields):

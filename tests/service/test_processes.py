@@ -62,6 +62,21 @@ def test_no_answer_fails_is_mixed_or_is_stale_during_100_swaps(tmp_path, n_worke
         assert ask(server.http, "m:2") == (2, 2)  # It has left memory by now.
 
 
+def test_invocations_finds_the_only_model_as_soon_as_another_worker_has_changed_it(tmp_path):
+    def invoke(http):
+        return http.post("/invocations", json={"instances": [[0, 0]]}).json()
+
+    with Server(tmp_path, "--workers", 2) as server:
+        changer, other = clients_by_process(server, 2).values()
+        for value in range(3):
+            changer.post(f"/models/m{value}", content=constant(value)).raise_for_status()
+            assert invoke(other) == {"predictions": [value]}
+            changer.post("/models/second", content=constant(9)).raise_for_status()
+            assert "has 2 models" in invoke(other)["error"]
+            for name in ("second", f"m{value}"):
+                changer.delete(f"/models/{name}?all=true").raise_for_status()
+
+
 def test_workers_share_jobs_are_replaced_and_end_with_the_first(tmp_path):
     with Server(tmp_path, "--workers", 2) as server:
         clients = clients_by_process(server, 2)
