@@ -12,7 +12,7 @@ import ssl
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import cycle
+from itertools import cycle, takewhile
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from treekiln.cli.loadtest.results import Results
 from treekiln.core.errors import TreekilnError
 
 CHECK_S = 0.05  # for timeouts, and for a server that refuses connections
+MAX_IDLE_S = 4.3  # The server closes an idle connection from 5 s on, and a request sent just then would be lost.
 TIMER_S = 2e-3  # The loop's timers count whole milliseconds, so a shorter wait is spent napping and polling.
 WAKE_S, NAP_S, QUICK_REPLY_S = 2e-4, 5e-5, 5e-4
 
@@ -52,7 +53,7 @@ class _Connection(asyncio.Protocol):
 
     def __init__(self, run: "_Run") -> None:
         self._run, self._parser = run, httptools.HttpResponseParser(self)
-        self.free_since, self.failure = 0.0, "connection closed"
+        self.free_since, self.is_new, self.failure = 0.0, True, "connection closed"
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
@@ -83,7 +84,7 @@ class _Run:
         self._free: deque[_Connection] = deque()
         self._asked: dict[_Connection, float] = {}  # with the time that its request counts from
         self._reconnecting: set[asyncio.Task[None]] = set()
-        self._n_sent, self._n_planned = 0, math.ceil(load.seconds * (load.rate or 0))
+        self._n_sent, self._n_planned = 0, math.ceil(round(load.seconds * (load.rate or 0), 6))
         self._start = self._end = self._last_sent = self._last_answer = math.inf
         self._is_pacing = self._is_over = False
 
@@ -93,7 +94,8 @@ class _Run:
             for _ in range(self._load.n_connections):
                 self._free.append(await self._connect())
         except OSError as error:
-            problem = f"Cannot open connection {len(self._free) + 1}: {error or 'it timed out'}."
+            self._finish()
+            problem = f"Cannot open connection {len(self._free) + 1}: {str(error) or 'it timed out'}."
             raise TreekilnError(f"{problem} Check the server, or lower --connections.") from None
         ran, waited = time.thread_time(), _seconds_without_a_core()
         self._start = self._last_answer = perf_counter()
@@ -102,13 +104,17 @@ class _Run:
         while perf_counter() < self._end or self._asked or self._n_sent < self._n_planned:
             await asyncio.sleep(CHECK_S)
             self._expire()
-        self._is_over = True
+            self._renew_idle()
         results.waited_seconds = _seconds_without_a_core() - waited
         results.busy_seconds = time.thread_time() - ran + results.waited_seconds
         results.seconds = max(self._end, self._last_answer) - self._start
+        self._finish()
+        return results
+
+    def _finish(self) -> None:
+        self._is_over = True
         for connection in self._free:
             connection.transport.abort()
-        return results
 
     def answered(self, connection: _Connection, status: int, stays_open: bool) -> None:
         now, since = perf_counter(), self._asked.pop(connection, None)
@@ -123,6 +129,7 @@ class _Run:
             self._time(since, now)
         self._last_answer = now
         if stays_open:
+            connection.is_new = False
             self._release(connection)
         else:
             connection.transport.close()
@@ -209,6 +216,13 @@ class _Run:
                 self._time_out(self._start + self._n_sent / rate, now, n_expired)
                 self._n_sent += n_expired
                 self._results.n_queued += n_expired
+
+    def _renew_idle(self) -> None:
+        """The server's clock starts with the first reply, and `lost` opens the next connection."""
+        oldest = perf_counter() - MAX_IDLE_S
+        for connection in takewhile(lambda each: each.free_since < oldest, self._free):
+            if not connection.is_new:
+                connection.transport.close()
 
     def _time_out(self, since: float, now: float, count: int = 1) -> None:
         self._results.errors["timeout"] += count

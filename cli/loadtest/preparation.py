@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 
 from treekiln.cli.loadtest.driver import Target
-from treekiln.cli.loadtest.requests import Writer, v2_path
+from treekiln.cli.loadtest.requests import Request, Writer, v2_path
 from treekiln.cli.loadtest.rows import Feature, made_up_rows, rows_of_file
 from treekiln.cli.remote import Refusal, ask, with_scheme
 from treekiln.core.errors import ParameterError, quote
@@ -25,12 +25,23 @@ def prepare(url: str, key: str | None, reference: str, data: Path | None, n_rows
     requests = [
         writer.write([rows[(body * n_rows + row) % len(rows)] for row in range(n_rows)]) for body in range(n_bodies)
     ]
-    ask("POST", url, requests[0].path, key, headers=requests[0].headers, content=requests[0].body)
+    sent = _try(url, key, requests[0])
     address = httpx.URL(with_scheme(url))
-    headers = {"host": address.netloc.decode(), **({} if key is None else {"authorization": f"Bearer {key}"})}
+    headers = {name: sent[name] for name in ("host", "authorization") if name in sent}  # a key, or the URL's password
     prefix, is_tls = address.raw_path.decode().rstrip("/"), address.scheme == "https"
     port = address.port or (443 if is_tls else 80)
     return Target(address.raw_host.decode(), port, is_tls, [each.as_bytes(prefix, headers) for each in requests])
+
+
+def _try(url: str, key: str | None, request: Request) -> Any:
+    """The headers with which the request succeeded."""
+    try:
+        return ask("POST", url, request.path, key, headers=request.headers, content=request.body).request.headers
+    except Refusal as refusal:
+        problem, is_ambiguous, _ = str(refusal).partition("Say which with categories=")
+        if is_ambiguous:  # Only the API key shows the categories, by which the writer would have said it.
+            raise ParameterError(f"{problem}Use the API key, or --format objects.") from None
+        raise
 
 
 def _features(url: str, key: str | None, reference: str, needs_categories: bool) -> list[Feature]:

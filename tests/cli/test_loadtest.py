@@ -93,6 +93,27 @@ def test_mistakes_are_named_before_any_load(server):
             prepare(server.url, key, reference, None, 1, "arrays")
 
 
+def test_a_password_in_the_address_is_sent_under_load_as_it_was_in_the_trial(tmp_path, model):
+    model.save(file := tmp_path / "churn.tkm")
+    with Server(tmp_path / "store", file) as server:
+        target = prepare(server.url.replace("//", "//me:secret@"), None, "churn", None, 1, "arrays")
+    assert b"\r\nauthorization: Basic bWU6c2VjcmV0\r\n" in target.requests[0]
+
+
+def test_categories_that_could_be_codes_get_a_cure_that_the_command_has(server, tmp_path):
+    import lightgbm
+
+    rows = TABLE[["months", "zone"]].astype({"zone": "category"})
+    fitted = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(rows, TABLE["zone"])
+    owner = {"authorization": "Bearer owner"}
+    server.http.post("/models/zones", content=tk.load(fitted).to_bytes(), headers=owner).raise_for_status()
+    rows.to_csv(file := tmp_path / "rows.csv", index=False)
+    with pytest.raises(tk.TreekilnError, match="Use the API key, or --format objects"):
+        prepare(server.url, "guest", "zones", file, 9, "arrays")
+    assert prepare(server.url, "guest", "zones", file, 9, "objects").requests
+    assert prepare(server.url, "owner", "zones", file, 9, "arrays").requests
+
+
 @contextmanager
 def scripted(act):
     """A server that calls `act` with each request's number, and answers with the status that it returns, if any."""
@@ -136,6 +157,26 @@ def test_requests_that_could_never_be_sent_time_out():
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         target = Target("127.0.0.1", deaf.getsockname()[1], False, [b"POST / HTTP/1.1\r\n\r\n"])
         assert measure(target, Load(1, 0.1, 0.2, rate=1000)).errors == {"timeout": 100}
+
+
+def test_an_open_loop_sends_the_rate_times_the_duration():
+    with scripted(lambda _: 200) as target:
+        assert measure(target, Load(1, 0.07, 30, rate=100)).n_answered == 7  # The floats' product is above 7.
+
+
+def test_an_idle_connection_is_renewed_before_the_server_would_close_it(monkeypatch):
+    monkeypatch.setattr("treekiln.cli.loadtest.driver.MAX_IDLE_S", 0.05)
+    threads = set()  # The server has one for each connection.
+    with scripted(lambda _: threads.add(threading.current_thread()) or 200) as target:
+        results = measure(target, Load(1, 0.6, 30, rate=2))
+    assert (results.n_answered, results.errors, len(threads)) == (2, {}, 2)
+
+
+def test_a_connection_that_is_never_accepted_is_said_to_time_out():
+    with socket.create_server(("127.0.0.1", 0), backlog=1) as deaf:
+        target = Target("127.0.0.1", deaf.getsockname()[1], False, [b""])
+        with pytest.raises(tk.TreekilnError, match="it timed out"):
+            measure(target, Load(20, 0.1, 0.1))
 
 
 def test_percentiles_match_numpys():
