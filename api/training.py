@@ -16,7 +16,7 @@ from treekiln.model import Model, load
 from treekiln.trainer.edges import Features, dense_columns
 from treekiln.trainer.fitting import fit
 from treekiln.trainer.objectives import LOSSES
-from treekiln.trainer.training_set import TrainingSet
+from treekiln.trainer.training_set import TrainingSet, selected
 from treekiln.training_data import Data, offset_roles, open_data, open_validation, target_of
 from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema
 
@@ -103,13 +103,14 @@ class Job:
         more = [read_more_targets(each.roles["target"], labels.objective, labels.classes) for each in tables[1:]]
         n_rows, inputs = sum(each.n_rows for each in tables), describe_inputs(schema, parts, params)
         factors = None if params.class_weight is None else class_factors(params.class_weight, labels.classes or ())
+        is_later = np.pad(np.zeros(first.n_rows, bool), (0, n_rows - first.n_rows), constant_values=True)
         self.rows = TrainingSet(
             inputs=inputs,
             objective=labels.objective,
             n_classes=len(labels.classes or ()),
-            target=np.concatenate([labels.values, *more]),
-            weights=np.concatenate([each.weights() for each in tables]),
-            is_valid=read_flags(first.roles["valid"]) if "valid" in first.roles else np.arange(n_rows) >= first.n_rows,
+            target=_joined([labels.values, *more]),
+            weights=_joined([each.weights() for each in tables]),
+            is_valid=read_flags(first.roles["valid"]) if "valid" in first.roles else is_later,
             groups=_groups_of(tables),
             times=_times_of(first, params, n_rows),
             class_factors=factors,
@@ -177,7 +178,7 @@ class Job:
         rows, schema = self.rows, self.schema
         if has_valid and not rows.weights[rows.is_valid].any():
             raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
-        taught = rows.target[rows.in_training]
+        taught = selected(rows.target, rows.in_training)
         if rows.n_classes and len(taught) and not np.ptp(taught):
             problem = "Only one class is left to train on, without the validation rows and those of weight zero."
             raise DataError(f"{problem} A classifier needs rows of at least two classes.", schema.target or "y")
@@ -189,6 +190,11 @@ class Job:
             name = schema.names[schema.offset.column]
             problem = f"The offset {quote(name)} is added to a logarithm, so it cannot exceed {MAX_LOG_OFFSET} in size."
             raise DataError(f"{problem} If it is a factor, such as a duration, give it as `exposure`.", name)
+
+
+def _joined(parts: list[Array]) -> Array:
+    """A single part is copied only if it is a read-only view of the caller's column."""
+    return np.concatenate(parts) if len(parts) > 1 else np.require(parts[0], requirements="W")
 
 
 def _check_split(params: Params, has_groups: bool, has_times: bool) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +10,13 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError, listing, quote
+from treekiln.core.forest import Link
+from treekiln.core.links import linked
+from treekiln.core.threads import run_in_pieces
 
 TINY = float(np.finfo(np.float64).eps)  # A certain, wrong prediction costs -log of this.
 RELIABILITY_BINS = 10
+PIECE_ROWS = 1 << 16
 
 
 class Truth(NamedTuple):
@@ -25,7 +29,7 @@ class Truth(NamedTuple):
     tweedie_power: float = 1.5
     huber_delta: float = 1.0
 
-    def of_rows(self, rows: Array) -> "Truth":
+    def of_rows(self, rows: Array | slice) -> "Truth":
         groups = None if self.groups is None else self.groups[rows]
         return self._replace(target=self.target[rows], weights=self.weights[rows], groups=groups)
 
@@ -151,6 +155,7 @@ _OF_NUMBERS: dict[str, Callable[[Array, Truth], float]] = {
     "gamma_deviance": partial(_deviance, power=2),
     "tweedie_deviance": _deviance,
 }
+_MEANS = {"log_loss", "accuracy", *_OF_NUMBERS}
 _NDCG = re.compile(r"ndcg@([1-9][0-9]{0,8})")
 _USUAL = {  # The first is the objective's own loss.
     "regression": ("rmse", "mae"),
@@ -186,9 +191,31 @@ def measure(name: str, values: Array, truth: Truth) -> float:
         return (_OF_CLASSES | _OF_NUMBERS)[name](values, truth)
 
 
-def measure_all(names: Iterable[str], values: Array, truth: Truth) -> dict[str, float | None]:
-    scores = {name: measure(name, values, truth) for name in names}
-    return {name: score if math.isfinite(score) else None for name, score in scores.items()} | {"n_rows": len(values)}
+def measure_all(names: list[str], values: Array, truth: Truth) -> dict[str, float | None]:
+    return _reported(names, [measure(name, values, truth) for name in names], len(values))
+
+
+def measure_raw(
+    names: list[str], link: Link, raw_scores: Array, truth: Truth, n_threads: int
+) -> dict[str, float | None]:
+    """`measure_all` of raw scores. Means are taken over pieces, which fit the cache and spread over the threads."""
+    n_rows = len(truth.target)
+    if n_rows <= PIECE_ROWS or not _MEANS.issuperset(names) or not truth.weights.all():
+        return measure_all(names, linked(link, raw_scores), truth)
+    powers = np.array([2 if name == "rmse" else 1 for name in names])
+    sums = np.empty((-(-n_rows // PIECE_ROWS), len(names)))
+
+    def measure_piece(start: int, stop: int) -> None:
+        values, own = linked(link, raw_scores[:, start:stop]), truth.of_rows(slice(start, stop))
+        sums[start // PIECE_ROWS] = [measure(name, values, own) for name in names] ** powers * own.weights.sum()
+
+    run_in_pieces(measure_piece, n_rows, PIECE_ROWS, n_threads)
+    return _reported(names, ((sums.sum(axis=0) / truth.weights.sum()) ** (1 / powers)).tolist(), n_rows)
+
+
+def _reported(names: list[str], scores: list[float], n_rows: int) -> dict[str, float | None]:
+    finite = [score if math.isfinite(score) else None for score in scores]
+    return dict(zip(names, finite, strict=True)) | {"n_rows": n_rows}
 
 
 def as_loss(name: str, score: float) -> float:

@@ -104,7 +104,7 @@ class Booster:
 
     def __init__(self, data: TrainingSet, params: Params, plan: Plan, prepared: Prepared, taught: Array) -> None:
         self._params, self._plan, self._taught, self._first_round = params, plan, taught, data.first_round or 0
-        self._truth = plan.truth._replace(weights=plan.fit_weights * taught)
+        self._truth = plan.truth._replace(weights=plan.fit_weights if taught.all() else plan.fit_weights * taught)
         self._base_score, scores = starting_scores(data, plan.loss, self._truth.weights)
         rules = plan.rules._replace(learning_rate=0.0) if plan.loss.refits_leaves else plan.rules
         lesson = Lesson(

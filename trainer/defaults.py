@@ -10,7 +10,7 @@ from treekiln.core.metrics import Truth, metric_names
 from treekiln.core.params import MAX_BIN, MAX_LEAVES, Params
 from treekiln.trainer.edges import BinRules
 from treekiln.trainer.objectives import Loss, loss_of
-from treekiln.trainer.training_set import TrainingSet
+from treekiln.trainer.training_set import TrainingSet, selected
 from treekiln.trainer.workspace import TreeRules
 
 FIXED_ROUNDS, SEARCHED_ROUNDS, PATIENCE = 100, 2000, 50
@@ -62,7 +62,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
         reg_alpha=params.reg_alpha,
         learning_rate=params.learning_rate or (0.05 if searches and n_rows < 100_000 else 0.1),
         max_step=loss.max_step,
-        category_smoothing=CATEGORY_SMOOTHING * float(fit_weights[in_training].mean()),
+        category_smoothing=CATEGORY_SMOOTHING * float(selected(fit_weights, in_training).mean()),
         min_category_rows=max(1, min(10, min_samples_leaf, n_rows // 50)),
     )
     bins = BinRules(None if params.exact else params.max_bin or BINS, rules.min_category_rows, min_samples_leaf)

@@ -10,9 +10,9 @@ from treekiln.core.derived import CategoryStatistics
 from treekiln.core.devices import require_gpu
 from treekiln.core.errors import ParameterError
 from treekiln.core.forest import Forest
-from treekiln.core.links import linked
 from treekiln.core.params import Params
 from treekiln.core.progress import Callback, Progress
+from treekiln.core.threads import thread_count
 from treekiln.trainer.assembly import assemble
 from treekiln.trainer.boosting import Booster, Run
 from treekiln.trainer.cuda.options import check_options
@@ -47,7 +47,9 @@ def fit(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     run = Booster(data, params, plan, prepared, in_training & ~is_valid).run(is_valid, plan.n_estimators, callback)
     n_outputs, curve, scores = plan.loss.n_outputs, run.curve, {}
     if is_valid.any():
-        scores["holdout" if plan.holdout_share else "valid"] = _evaluate(plan, plan.metrics, run, is_valid)
+        scores["holdout" if plan.holdout_share else "valid"] = _evaluate(
+            plan, plan.metrics, run, is_valid, params.threads
+        )
     if plan.holdout_share and not run.was_stopped:  # The held-out rows have told when to stop; now they teach too.
         prepared = prepare(data, params, plan, in_training) if prepared.statistics else prepared
         booster = Booster(data, params, plan, prepared, in_training)
@@ -55,14 +57,14 @@ def fit(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     else:
         in_training = in_training & ~is_valid
     quick = [name for name in plan.metrics if name not in SLOW_METRICS]
-    scores = {"train": _evaluate(plan, quick, run, in_training), **scores}
+    scores = {"train": _evaluate(plan, quick, run, in_training, params.threads), **scores}
     forest = assemble(run.trees, prepared.bins, prepared.n_features, plan.loss.link, run.base_score)
     report = {"params": plan.params, "n_rounds": len(run.trees) // n_outputs, "metrics": scores, "curve": curve}
     return Fitted(forest, prepared.statistics, report)
 
 
-def _evaluate(plan: Plan, names: list[str], run: Run, rows: Array) -> dict[str, float | None]:
-    if rows.all():
-        return metrics.measure_all(names, linked(plan.loss.link, run.raw_scores), plan.truth)
-    values = linked(plan.loss.link, run.raw_scores.take(np.flatnonzero(rows), axis=1))
-    return metrics.measure_all(names, values, plan.truth.of_rows(rows))
+def _evaluate(plan: Plan, names: list[str], run: Run, rows: Array, threads: int | None) -> dict[str, float | None]:
+    raw_scores, truth = run.raw_scores, plan.truth
+    if not rows.all():
+        raw_scores, truth = raw_scores.take(np.flatnonzero(rows), axis=1), truth.of_rows(rows)
+    return metrics.measure_raw(names, plan.loss.link, raw_scores, truth, thread_count(threads))

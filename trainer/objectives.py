@@ -78,7 +78,7 @@ def tweedie_derivatives(power: float, score: float, predicted: float, wanted: fl
 
 def base_score(loss: Loss, target: Array, weights: Array, offsets: Array | None) -> Array:
     """The constant raw score with the lowest loss."""
-    used = weights > 0
+    used = slice(None) if weights.min() > 0 else weights > 0
     target, weights = target[used], weights[used]
     shift = np.zeros(1) if offsets is None else offsets[0, used]
     if loss.family == LOGISTIC:

@@ -58,12 +58,13 @@ def starting_scores(data: TrainingSet, loss: Loss, weights: Array) -> tuple[Arra
 def _with_statistics(
     data: TrainingSet, params: Params, plan: Plan, taught: Array
 ) -> tuple[Inputs, list[CategoryStatistics]]:
-    inputs, weights = data.inputs, plan.fit_weights * taught
+    inputs = data.inputs
     sizes = {column: count + 1 for column, count in inputs.n_categories.items() if count > plan.max_categories}
     if not sizes:
         return inputs, []
     # A ranking gradient holds the labels of the query's other rows, and so would leak them.
     loss = Loss("regression", "identity", SQUARED) if plan.loss.family == NOT_POINTWISE else plan.loss
+    weights = plan.fit_weights * taught
     gradients = Gradients(loss, plan.truth._replace(weights=weights), thread_count(params.threads))
     gradients.update(starting_scores(data, loss, weights)[1])
     order = np.flatnonzero(taught)

@@ -44,3 +44,8 @@ class TrainingSet(NamedTuple):
     @property
     def partitioning(self) -> Partitioning:
         return Partitioning(self.target if self.objective in CLASSIFYING else None, self.groups, self.times)
+
+
+def selected(values: Array, rows: Array) -> Array:
+    """`values[rows]` for a mask, with no copy in the usual case that it holds every row."""
+    return values if rows.all() else values[rows]

@@ -184,7 +184,8 @@ def _labels(cells: Cells) -> tuple[list[Any], Array]:
             number is not None and -(2**63) <= number < 2**64 and category_text(number) == label
             for number, label in zip(numbers, labels, strict=True)
         ):
-            _finite_numbers(cells, limit=np.finfo(float).max)
+            if cells.untyped:
+                _finite_numbers(cells, limit=np.finfo(float).max)
             return numbers, positions
     return labels, positions
 

@@ -4,7 +4,7 @@ from scipy import special
 from sklearn import calibration, metrics
 
 from treekiln.core.errors import ParameterError
-from treekiln.core.metrics import Truth, as_loss, measure, measure_all, metric_names, reliability
+from treekiln.core.metrics import Truth, as_loss, measure, measure_all, measure_raw, metric_names, reliability
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.random(300)
@@ -100,3 +100,16 @@ def test_the_chosen_metric_comes_first_and_must_fit():
     for objective, name, cause in [("regression", "auc", "Use one of 'rmse'"), ("regression", "ndcg@5", "`group`")]:
         with pytest.raises(ParameterError, match=cause):
             metric_names(objective, name, False)
+
+
+def test_means_over_pieces_match_scikit_learn_for_any_thread_count():
+    rng = np.random.default_rng(3)
+    raw, target, weights = rng.normal(size=(1, 150_000)), rng.integers(0, 2, 150_000) * 1.0, rng.random(150_000) + 0.1
+    names, values = ["log_loss", "rmse"], special.expit(raw[0])
+    one, three = (measure_raw(names, "sigmoid", raw, Truth(target, weights), n_threads) for n_threads in (1, 3))
+    expected = {
+        "log_loss": metrics.log_loss(target, values, sample_weight=weights),
+        "rmse": metrics.root_mean_squared_error(target, values, sample_weight=weights),
+        "n_rows": 150_000,
+    }
+    assert one == three == pytest.approx(expected, rel=1e-12)
