@@ -139,4 +139,4 @@ def test_a_table_too_large_for_the_gpu():
 def test_divergence_is_reported():
     X, y = make_table(90)
     with pytest.raises(tk.TreekilnError, match="diverged"):
-        tk.train(X, np.exp(y), objective="poisson", offset=1e4 * X[:, 3], n_estimators=1, device="cuda")
+        tk.train(X, y, offset=1e30 * X[:, 3], weight=np.full(90, 1e18), n_estimators=1, device="cuda")
