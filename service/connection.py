@@ -12,6 +12,7 @@ from treekiln.service.prediction import Reply
 from treekiln.service.shortcuts import MAX_HEAD_BYTES, Shortcuts
 from treekiln.service.turn import Turn
 
+MAX_HELD_HEAD_BYTES = 1 << 15
 _JSON_REPLY = b"%scontent-length: %d\r\ncontent-type: application/json\r\n\r\n%s"
 # Java's client and `curl --http2` offer HTTP/2 with each request, and uvicorn would drop such a request's body.
 _OFFER_OF_HTTP2 = re.compile(rb"\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n|\Z)", re.IGNORECASE)
@@ -37,6 +38,9 @@ class Connection(HttpToolsProtocol):
             if is_free and (offerless := _without_offer(data)):
                 self._held = b""
                 self.data_received(offerless)
+            elif is_free and _is_unfinished_head(data):
+                self._unset_keepalive_if_required()
+                self._start_idle_timer()
             else:
                 self.decline()
             return
@@ -106,9 +110,15 @@ class Connection(HttpToolsProtocol):
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
 
+def _is_unfinished_head(data: bytes) -> bool:
+    """Its rest may hold an offer of HTTP/2."""
+    is_short_post = len(data) < MAX_HELD_HEAD_BYTES and b"POST ".startswith(data[:5])
+    return is_short_post and b"\n\r\n" not in data and b"\n\n" not in data
+
+
 def _without_offer(data: bytes) -> bytes | None:
     """None unless the data starts with a whole head that offers HTTP/2."""
-    end = max(0, data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES))
+    end = max(0, data.find(b"\r\n\r\n", 0, MAX_HELD_HEAD_BYTES))
     head, n_offers = _OFFER_OF_HTTP2.subn(b"", data[:end])
     return head + data[end:] if n_offers else None
 

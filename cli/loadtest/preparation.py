@@ -10,15 +10,15 @@ from treekiln.cli.loadtest.requests import Request, Writer, v2_path
 from treekiln.cli.loadtest.rows import Feature, made_up_rows, rows_of_file
 from treekiln.cli.remote import Refusal, ask, with_scheme
 from treekiln.core.errors import ParameterError, quote
-from treekiln.service.prediction import MAX_VALUES
 
 MAX_BODIES, VALUES_IN_BODIES = 1000, 1 << 20
+MAX_VALUES = 1 << 23  # in one request, which is written from Python lists of about 40 bytes a value
 
 
 def prepare(url: str, key: str | None, reference: str, data: Path | None, n_rows: int, body_format: str) -> Target:
     features = _features(url, key, reference, needs_categories=data is None)
     if n_rows * len(features) > MAX_VALUES:
-        raise ParameterError(f"The server takes up to {MAX_VALUES // len(features)} rows at once. Lower --rows.")
+        raise ParameterError(f"A request can hold {MAX_VALUES // len(features)} of this model's rows. Lower --rows.")
     writer = Writer(reference, features, body_format)
     n_bodies = min(MAX_BODIES, max(1, VALUES_IN_BODIES // (n_rows * len(features))))
     rows = made_up_rows(features, n_bodies * n_rows) if data is None else rows_of_file(features, data)

@@ -167,7 +167,8 @@ def test_an_offer_of_http2_is_passed_over_and_the_body_is_read(server, path):
     with connected(server) as stream:
         send(stream, request)
         expected = reply(stream)
-        for pieces in ([head + offer + body], [head + offer, body]):
+        long_head = head + b"\r\nCookie: " + b"a" * 9000
+        for pieces in ([head + offer + body], [head + offer, body], [head, offer + body], [long_head, offer, body]):
             for piece in pieces:
                 send(stream, piece)
                 time.sleep(0.01)
