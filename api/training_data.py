@@ -103,7 +103,7 @@ def open_validation(valid: Any, given: dict[str, Any]) -> Data:
 
 def _per_row(role: str, values: Any, n_rows: int) -> Any:
     """Groups may also come as the sizes of consecutive runs of rows."""
-    if role == "group" and hasattr(values, "__len__") and getattr(values, "ndim", 1) and len(values) != n_rows:
+    if role == "group" and hasattr(values, "__len__") and getattr(values, "ndim", 1) != 0 and len(values) != n_rows:
         sizes = np.array([size if isinstance(size, Real) else -1 for size in values], np.float64)
         if ((sizes >= 0) & (np.floor(sizes) == sizes)).all() and sizes.sum() == n_rows:
             return np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
