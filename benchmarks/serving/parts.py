@@ -41,7 +41,7 @@ def peers(options):
         runs = {}
         for name in COMMANDS:
             server = stack.enter_context(running(name, ONLY_NUMBERS, [SERVER_CORE]))
-            body_format = "v2" if name == "MLServer" else "arrays"
+            body_format = "v2" if name.startswith("MLServer") else "arrays"
             for cell, (n_connections, n_rows) in cells.items():
                 runs[name, cell] = checked_run(
                     stack, server, n_connections, "m", body_format, n_rows, checks=name != CEILING
