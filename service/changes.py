@@ -39,7 +39,7 @@ class Changes:
             with self._store.adding(version, model.to_bytes(), _digest(content), is_live):
                 self._warm_everywhere(version, model, is_live)
             log.info("Stored %s%s.", version, ", which is now live" * is_live, extra=_about(version))
-            entry = self._published()[name]
+            entry = self._registry.publish()[name]
             return self._pruned(entry), version
 
     def add_if_new(self, name: str, content: bytes) -> bool:
@@ -56,7 +56,7 @@ class Changes:
                 self._prepare_move(catalog, alias, version, force)
                 self._store.move_alias(alias, version)
                 log.info("Moved %s@%s to version %d.", name, alias, number, extra=_about(version))
-            return self._published()[name], version
+            return self._registry.publish()[name], version
 
     def roll_back(self, name: str, alias: str, force: bool) -> tuple[Entry, Version]:
         """Undo the alias's last move. Repeating it goes further back, past versions that have been deleted."""
@@ -68,7 +68,7 @@ class Changes:
             self._prepare_move(catalog, alias, version, force)
             self._store.undo_moves_since(alias, version)
             log.info("Rolled %s@%s back to version %d.", name, alias, version.number, extra=_about(version))
-            return self._published()[name], version
+            return self._registry.publish()[name], version
 
     def remove_alias(self, name: str, alias: str) -> None:
         with self._changing() as catalog:
@@ -76,7 +76,7 @@ class Changes:
             if alias == LIVE:
                 raise ConflictError("A model always has a live version. Move `live`, or delete the model.", "alias")
             self._store.remove_alias(name, alias)
-            self._published()
+            self._registry.publish()
 
     def remove(self, reference: Reference, everything: bool) -> list[Version]:
         name = reference.name
@@ -98,11 +98,6 @@ class Changes:
         with explaining_failure(self._store.folder), self._store.changing:
             self._registry.follow()
             yield self._registry.catalog
-
-    def _published(self) -> Catalog:
-        self._registry.bulletin.count_change()
-        self._registry.refresh()
-        return self._registry.catalog
 
     def _warm_everywhere(self, version: Version, model: Model, takes_traffic: bool = True) -> None:
         self._registry.keep({version.path: model})
@@ -135,7 +130,7 @@ class Changes:
 
     def _delete(self, versions: list[Version], whole_model: bool) -> None:
         with self._store.removing(versions, whole_model):
-            self._published()
+            self._registry.publish()
         for version in versions:
             log.info("Deleted %s.", version, extra=_about(version))
 

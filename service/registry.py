@@ -64,25 +64,37 @@ class Registry:
 
     def current(self) -> Catalog:
         if self.is_stale:
-            self.refresh()
+            with self._refreshing:
+                if self.is_stale:  # Of the requests that have waited, only the first reads the store.
+                    self._refresh()
         return self.catalog
 
     def follow(self) -> None:
         """Notice what another server has written."""
         if self._stamp != self.store.stamp():
-            self.refresh()
+            with self._refreshing:
+                self._refresh()
 
-    def refresh(self) -> None:
+    def publish(self) -> Catalog:
+        """Serve this process's own change, and tell the others. Call it under the store's lock."""
         with self._refreshing:
-            generation, stamp = self.bulletin.generation, self.store.stamp()
-            catalog = self.store.read()
-            for name, entry in catalog.items() if self.store.read_only else ():
-                if not self._preload(entry.live) and name in self.catalog:
-                    catalog[name], stamp = self.catalog[name], None  # The old version serves, and we try again.
-            self.catalog = catalog
-            self._at_hand = {}  # Before the generation says that all is up to date.
-            self._generation, self._stamp = generation, stamp
-            self.keep({})
+            try:
+                self._refresh()  # First, so that our own requests do not wait for it.
+            finally:
+                self.bulletin.count_change()
+            self._generation = self.bulletin.generation
+            return self.catalog
+
+    def _refresh(self) -> None:
+        generation, stamp = self.bulletin.generation, self.store.stamp()
+        catalog = self.store.read()
+        for name, entry in catalog.items() if self.store.read_only else ():
+            if not self._preload(entry.live) and name in self.catalog:
+                catalog[name], stamp = self.catalog[name], None  # The old version serves, and we try again.
+        self.catalog = catalog
+        self._at_hand = {}  # Before the generation says that all is up to date.
+        self._generation, self._stamp = generation, stamp
+        self.keep({})
 
     def warm(self) -> None:
         """One damaged file must not keep the other models from being served."""

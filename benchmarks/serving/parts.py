@@ -4,6 +4,7 @@ import os
 import threading
 import timeit
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import median
 
 import httpx
@@ -146,11 +147,18 @@ def steadiness(options):
             rates.append(figures["rate"])
             print_row(f"{n_requests:,}", f"{server.process.memory_info().rss / 1e6:.1f}")
         rate = round(median(rates) / 2, -2)
+        waited = seconds_without_a_core(server)
         at_half = loadtest(server.url, [CLIENT_CORE], 5 * options.seconds, "--rate", rate)
+        waited = seconds_without_a_core(server) - waited
     print()
     print_header("offered", *LATENCY_TITLES)
     print_latency(f"{rate:,.0f} requests/s", at_half)
     print("\nThe slowest of each second, ms:", *(f"{ms:.1f}" for ms in at_half["slowest_ms_by_second"]))
+    print(f"Other processes kept the server from its core {waited / at_half['seconds']:.1%} of the time.")
+
+
+def seconds_without_a_core(server):
+    return int(Path(f"/proc/{server.process.pid}/schedstat").read_text().split()[1]) / 1e9
 
 
 @contextmanager

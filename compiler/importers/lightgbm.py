@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from treekiln.core.forest import MAX_OUTPUTS, offsets_of
 ZERO = float(np.float32(1e-35))  # LightGBM reads anything this small as 0.
 IS_CATEGORY, DEFAULT_LEFT = 1, 2  # bits of a decision type; the next two say what is missing
 NOTHING_MISSING, ZERO_MISSING, NAN_MISSING = range(3)
+PIECE_TREES = 16  # One long call would hold the GIL, and with it a server's requests.
 
 _PLAIN = "custom regression regression_l1 huber fair quantile mape lambdarank rank_xendcg"
 _LINKS = {
@@ -53,10 +55,10 @@ def from_object(fitted: Any) -> Imported:
 
 
 def from_text(text: str) -> Imported:
-    body, _, tail = text.replace("\r\n", "\n").partition("\nend of trees")
+    body, _, tail = (text.replace("\r\n", "\n") if "\r" in text else text).rpartition("\nend of trees")
     # Python adds the categories' names as the last line, so a file cut anywhere in its tail would be misread.
     require(_PANDAS_LINE.search(tail) or tail.rstrip().endswith(_ENDS_OUTSIDE_PYTHON), "it ends early")
-    header, *trees = map(_fields, body.split("\nTree="))
+    header, *trees = map(_fields, _blocks(body))
     n_outputs, n_columns = int(header["num_tree_per_iteration"]), int(header["max_feature_idx"]) + 1
     require(1 <= n_outputs <= MAX_OUTPUTS and len(trees) % n_outputs == 0, "its trees do not match its classes")
     require(len(header.get("tree_sizes", "").split()) in (0, len(trees)), "a tree is missing")
@@ -92,6 +94,15 @@ def from_text(text: str) -> Imported:
     return Imported(forest, schema, "LightGBM")
 
 
+def _blocks(body: str) -> Iterator[str]:
+    """The header, then each tree. Unlike `split`, it lets other threads run in between."""
+    start = 0
+    while (end := body.find("\nTree=", start)) >= 0:
+        yield body[start:end]
+        start = end + 1
+    yield body[start:]
+
+
 def _fields(block: str) -> Fields:
     return {name: value for name, _, value in (line.partition("=") for line in block.split("\n"))}
 
@@ -99,7 +110,8 @@ def _fields(block: str) -> Fields:
 def _column(trees: list[Fields], name: str, sizes: Array, dtype: type = np.float64) -> Array:
     """One field of all trees. Trees of one leaf leave some fields blank."""
     texts = [tree[name].strip() for tree, size in zip(trees, sizes, strict=True) if size]
-    values: Array = np.fromstring(" ".join(texts), dtype, sep=" ")
+    pieces = (" ".join(texts[start : start + PIECE_TREES]) for start in range(0, max(1, len(texts)), PIECE_TREES))
+    values: Array = np.concatenate([np.fromstring(piece, dtype, sep=" ") for piece in pieces])
     counts = [text.count(" ") + 1 for text in texts]
     require(counts == sizes[sizes > 0].tolist() and len(values) == sizes.sum(), f"a tree's {name} has the wrong length")
     return values
