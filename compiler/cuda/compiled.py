@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treekiln.compiler.cuda import scoring
-from treekiln.compiler.cuda.scoring import CODE
+from treekiln.compiler.cuda.scoring import SHARED_BYTES, Scratch, number_leaves, score_rows
 from treekiln.compiler.cuda.tables import Tables, pack_tables
 from treekiln.compiler.engines.base import Engine, unfit_error
 from treekiln.compiler.rare_links import RARE_LINKS
@@ -22,7 +21,7 @@ from treekiln.core.threads import thread_count
 
 ENGINES = ("oblivious", "nodes")
 PART_VALUES = 1 << 27  # A host matrix travels in parts, so it may be larger than the GPU's memory.
-MAX_SCRATCH_BYTES = 1 << 27
+MAX_SCRATCH_VALUES = 1 << 25
 
 
 class CudaForest:
@@ -81,18 +80,15 @@ class CudaForest:
     def _run(self, tables: Tables, rows: DeviceArray, output: str, out: DeviceArray) -> None:
         if not out.nbytes:
             return
-        forest, n_planes, n_rows = self._forest, tables.planes.recipes.shape[0], rows.shape[0]
-        part_rows = min(n_rows, max(1, MAX_SCRATCH_BYTES // (CODE.itemsize * n_planes + 8 * forest.n_outputs + 8)))
-        codes, scores = empty((n_planes, part_rows), CODE), empty((forest.n_outputs + 1, part_rows), np.float64)
-        fits = n_planes * scoring.PLANE_BYTES <= scoring.SHARED_BYTES
-        add_trees = scoring.add_trees_in_shared if fits else scoring.add_trees_in_global
-        link = IDENTITY if output == "raw" or forest.link in RARE_LINKS else LINKS.index(forest.link)
-        transform = link, float(forest.divisor), 1.0 if output == "raw" else float(forest.link_scale)
-        for first in range(0, n_rows, part_rows):
-            count = min(part_rows, n_rows - first)
-            scoring.quantise_rows.run(count, tables.planes, rows, first, count, codes)
-            if output == "leaf":
-                scoring.number_leaves.run(count, tables, first, count, codes, out)
-            else:
-                add_trees.run(count, tables, count, codes, scores, shared_bytes=n_planes * scoring.PLANE_BYTES * fits)
-                scoring.finish_scores.run(count, scores, first, count, out, *transform)
+        forest, kernel = self._forest, number_leaves if output == "leaf" else score_rows
+        # An odd number of words apart, the threads' codes of one plane all lie in different banks.
+        n_codes = 2 * (-(-tables.planes.recipes.shape[0] // 2) | 1)
+        n_blocks = kernel.blocks_for(min(rows.shape[0], MAX_SCRATCH_VALUES // max(n_codes, forest.n_outputs)))
+        n_threads, shared_bytes = n_blocks * kernel.n_threads, 2 * n_codes * kernel.n_threads
+        fits = shared_bytes <= SHARED_BYTES
+        codes = empty((0 if fits else n_threads * n_codes,), np.uint16)
+        arguments = [tables, rows, Scratch(n_codes, codes, empty((forest.n_outputs + 1, n_threads), np.float64)), out]
+        if output != "leaf":
+            link = IDENTITY if output == "raw" or forest.link in RARE_LINKS else LINKS.index(forest.link)
+            arguments += [link, float(forest.divisor), 1.0 if output == "raw" else float(forest.link_scale)]
+        kernel.bind(*arguments, shared_bytes=shared_bytes * fits)(n_blocks)

@@ -31,8 +31,8 @@ class Kernel:
         most = SIMULATED_BLOCKS if SIMULATED else n_multiprocessors() * self.bounds[1]
         return min(-(-n_items // self.n_threads), most)
 
-    def run(self, n_items: int, *arguments: Any, shared_bytes: int = 0) -> None:
-        self.bind(*arguments, shared_bytes=shared_bytes)(self.blocks_for(n_items))
+    def run(self, n_items: int, *arguments: Any) -> None:
+        self.bind(*arguments)(self.blocks_for(n_items))
 
     def bind(self, *arguments: Any, shared_bytes: int = 0) -> Callable[[int], None]:
         """Return what queues the kernel with these arguments, given a number of blocks. That takes microseconds."""

@@ -25,9 +25,8 @@ WORD = np.dtype(np.uint32)
 TILE_WORDS, TILE_COLUMNS = 8, 32
 BIN_WORDS = 2 * TILE_COLUMNS
 BIN_BYTES = 4 * BIN_WORDS
-BUILD_THREADS, BLOCKS_PER_MULTIPROCESSOR = 512, 2
-ROW_STEP = BUILD_THREADS // TILE_WORDS
-LOADS_AHEAD = 8
+BLOCKS_PER_MULTIPROCESSOR = 3
+LOADS_AHEAD = 4
 FINISH_THREADS = 64
 
 
@@ -50,7 +49,7 @@ def clear_histograms(work: DeviceWork) -> None:
             histogram[entry] = 0
 
 
-@gpu_kernel(BUILD_THREADS, BLOCKS_PER_MULTIPROCESSOR, shared_bytes=256 * BIN_BYTES)
+@gpu_kernel(512, BLOCKS_PER_MULTIPROCESSOR, shared_bytes=256 * BIN_BYTES)
 def build_in_shared(work: DeviceWork, batch: Batch, tiles: DeviceArray, cells: DeviceArray, lists: DeviceArray) -> None:
     """Without narrow cells, gradients and hessians take a pass each."""
     sums, tree, sizes = cuda.shared.array(0, WORD), work.tree[0], batch.sizes[0]
@@ -61,7 +60,7 @@ def build_in_shared(work: DeviceWork, batch: Batch, tiles: DeviceArray, cells: D
         for index in lane_range(work.goes_left.shape[1] * BIN_WORDS):
             sums[np.uint32(index)] = 0
         cuda.syncthreads()
-        _add_rows(sums, rows, n_rows, at(tiles[tile], 0), at(cells[half], 0))
+        _add_rows(sums, rows, n_rows * TILE_WORDS, at(tiles[tile], 0), at(cells[half], 0))
         cuda.syncthreads()
         _flush(work, sums, slot, tile * TILE_COLUMNS, half)
         cuda.syncthreads()
@@ -73,32 +72,31 @@ def _part(work: DeviceWork, batch: Batch, lists: DeviceArray, part: int) -> tupl
     return work.nodes[job.node].slot, at(lists[job.source], job.start + first), min(part_rows, job.n_rows - first)
 
 
-def _add_rows(sums: Any, rows: Pointer, n_rows: int, words: Pointer, cells: Pointer) -> None:
-    """A lane keeps to one word of every ROW_STEP-th row."""
+def _add_rows(sums: Any, rows: Pointer, n_words: int, words: Pointer, cells: Pointer) -> None:
+    loaded_rows = cuda.local.array(LOADS_AHEAD, np.uint32)
     loaded_words = cuda.local.array(LOADS_AHEAD, np.uint32)
     loaded_cells = cuda.local.array(LOADS_AHEAD, np.int64)
-    for lane in lane_range(min(BUILD_THREADS, n_rows * TILE_WORDS)):
-        own_words, own_rows, n_left = at(words, lane & 7), at(rows, lane >> 3), np.int32(n_rows - (lane >> 3))
-        first_column, first_byte = np.uint32(4 * (lane & 7)), np.uint32(lane >> 3 & 3)
-        while n_left > (LOADS_AHEAD - 1) * ROW_STEP:
-            for index in range(LOADS_AHEAD):
-                row = np.int64(own_rows[index * ROW_STEP])
-                loaded_words[index], loaded_cells[index] = own_words[row * TILE_WORDS], cells[row]
-            for index in range(LOADS_AHEAD):
-                _add_word(sums, first_column, first_byte, loaded_words[index], loaded_cells[index])
-            own_rows, n_left = at(own_rows, LOADS_AHEAD * ROW_STEP), np.int32(n_left - LOADS_AHEAD * ROW_STEP)
-        while n_left > 0:
-            row = np.int64(own_rows[0])
-            _add_word(sums, first_column, first_byte, own_words[row * TILE_WORDS], cells[row])
-            own_rows, n_left = at(own_rows, ROW_STEP), np.int32(n_left - ROW_STEP)
+    step, last = cuda.blockDim.x, np.int32(n_words - 1)
+    first = np.int32(cuda.threadIdx.x)
+    while first <= last:
+        for index in range(LOADS_AHEAD):
+            loaded_rows[index] = rows[min(np.int32(first + index * step), last) >> 3]
+        for index in range(LOADS_AHEAD):
+            row, item = np.int64(loaded_rows[index]), np.int32(first + index * step)
+            loaded_words[index] = words[row * TILE_WORDS + (item & 7)]
+            loaded_cells[index] = cells[row] if item <= last else 0
+        for index in range(LOADS_AHEAD):
+            _add_word(sums, np.int32(first + index * step), loaded_words[index], loaded_cells[index])
+        first = np.int32(first + LOADS_AHEAD * step)
 
 
-def _add_word(sums: Any, first_column: Any, first_byte: Any, word: Any, cell: Any) -> None:
+def _add_word(sums: Any, item: Any, word: Any, cell: Any) -> None:
+    low, high = np.uint32(cell), np.uint32(cell >> 32)
     for turn in range(4):
-        byte = np.uint32(first_byte + turn & 3)
-        place = np.uint32((np.uint32(word >> np.uint32(8 * byte)) & 0xFF) * BIN_WORDS + first_column + byte)
-        before = np.uint32(cuda.atomic.add(sums, place, np.uint32(cell)))
-        cuda.atomic.add(sums, np.uint32(place + TILE_COLUMNS), np.uint32(cell + np.int64(before) >> 32))
+        byte = np.uint32((item >> 3) + turn & 3)
+        place = np.uint32((np.uint32(word >> 8 * byte) & 0xFF) * BIN_WORDS + 4 * np.uint32(item & 7) + byte)
+        carries = np.uint32(cuda.atomic.add(sums, place, low) + low) < low
+        cuda.atomic.add(sums, np.uint32(place + TILE_COLUMNS), np.uint32(high + carries))
 
 
 def _flush(work: DeviceWork, sums: Any, slot: int, first_feature: int, half: int) -> None:

@@ -41,7 +41,7 @@ def assert_same(actual, expected):
 @pytest.mark.parametrize("engine", ["nodes", "oblivious"])
 @pytest.mark.parametrize("name", FORESTS)
 def test_same_bits_as_the_cpu(monkeypatch, name, engine):
-    monkeypatch.setattr("treekiln.compiler.cuda.compiled.MAX_SCRATCH_BYTES", 30 * N_ROWS)  # several parts
+    monkeypatch.setattr("treekiln.compiler.cuda.compiled.SHARED_BYTES", 500 if SIMULATED else 48 << 10)
     model = model_of(FORESTS[name])
     rows = edge_rows(
         model.forest, N_ROWS // (4 if model.n_trees > 10 else 1), np.float32 if len(name) % 2 else np.float64
