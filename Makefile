@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test clients lint bench bench-serving docker-test constraints
+.PHONY: demo test test-slow clients lint bench bench-serving docker-test constraints
 
 demo: .venv/runtime-installed
 	$(BIN)/treekiln demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
+
+test-slow: .venv/dev-installed
+	$(BIN)/pytest -m slow
 
 # KServe's and MLServer's clients conflict with our versions. Their tests are skipped without these.
 clients: build/kserve/installed build/mlserver/installed
@@ -33,7 +36,7 @@ bench-serving: .venv/dev-installed build/bentoml/installed build/mlserver-lightg
 vpath %.txt benchmarks tests/service/clients
 build/%/installed: %.txt
 	$(PYTHON) -m venv build/$*
-	build/$*/bin/python -m pip install --quiet --requirement $<
+	build/$*/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 docker-test:
