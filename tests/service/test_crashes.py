@@ -51,13 +51,15 @@ def kill_once(store, rng, lets_training_start, files, uploads, trained):
         trained += training.result()
 
 
-@pytest.mark.parametrize("n_kills", [5, pytest.param(50, marks=pytest.mark.slow)])
-def test_no_acknowledged_model_is_lost_to_kills(tmp_path, n_kills):
+@pytest.mark.parametrize(
+    ("n_kills", "too_few_uploads", "too_few_trained"), [(5, 4, 1), pytest.param(50, 50, 13, marks=pytest.mark.slow)]
+)
+def test_no_acknowledged_model_is_lost_to_kills(tmp_path, n_kills, too_few_uploads, too_few_trained):
     rng, files, uploads, trained = random.Random(0), [constant(value) for value in range(5)], [], []
     for kill in range(n_kills):
         kill_once(tmp_path, rng, kill % 4 == 0, files, uploads, trained)
-    assert len(dict(uploads)) == len(uploads) >= n_kills
-    assert len(set(trained)) == len(trained) > n_kills // 4
+    assert len(dict(uploads)) == len(uploads) > too_few_uploads
+    assert len(set(trained)) == len(trained) > too_few_trained
     with Server(tmp_path) as server:
         assert [ask(server.http, f"uploaded:{version}") for version, _ in uploads] == uploads
         assert ask(server.http, "uploaded")[0] >= uploads[-1][0]
