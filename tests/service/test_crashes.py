@@ -58,6 +58,10 @@ def test_no_acknowledged_model_is_lost_to_kills(tmp_path, n_kills, too_few_uploa
     rng, files, uploads, trained = random.Random(0), [constant(value) for value in range(5)], [], []
     for kill in range(n_kills):
         kill_once(tmp_path, rng, kill % 4 == 0, files, uploads, trained)
+    with Server(tmp_path) as server:  # Those kills may all fall between two jobs; this one cannot.
+        endless = "/train?name=endless&target=churned&n_estimators=100000&learning_rate=0.00001"
+        interrupted = server.http.post(endless, content=CSV).raise_for_status().json()["id"]
+        server.stop(signal.SIGKILL)
     assert len(dict(uploads)) == len(uploads) > too_few_uploads
     assert len(set(trained)) == len(trained) > too_few_trained
     with Server(tmp_path) as server:
@@ -65,7 +69,7 @@ def test_no_acknowledged_model_is_lost_to_kills(tmp_path, n_kills, too_few_uploa
         assert ask(server.http, "uploaded")[0] >= uploads[-1][0]
         expected = tk.train(CSV.encode(), target="churned", n_estimators=3).to_bytes()
         assert {server.http.get(f"/models/trained:{version}/file").content for version in trained} == {expected}
-        assert any("server stopped" in job.get("error", "") for job in server.http.get("/train").json()["jobs"])
+        assert "server stopped" in server.http.get(f"/train/{interrupted}").json()["error"]
     assert all(tk.load(file).n_trees for file in (tmp_path / "models").iterdir())
 
 

@@ -18,7 +18,7 @@ import pyarrow.parquet
 import pytest
 from customers import customers
 from prometheus_client.parser import text_string_to_metric_families
-from servers import COMMAND, Server, eventually
+from servers import COMMAND, PATIENCE_S, Server, eventually
 
 import treekiln as tk
 
@@ -146,6 +146,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, churn_model):
     churn_model.save(tmp_path / "example.tkm")
     with Server(tmp_path / "store", tmp_path / "example.tkm", "--max-queued-jobs", 1000) as server:
         options = "--checks not_a_server_error --max-examples 15 --seed 1 --phases examples,coverage,fuzzing --no-color"
+        options += f" --request-timeout {PATIENCE_S}"  # A job may have to compile kernels.
         command = [Path(COMMAND).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options.split()]
         result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
     assert result.returncode == 0, result.stdout[-5000:]
