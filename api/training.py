@@ -193,8 +193,7 @@ class Job:
 
 
 def _joined(parts: list[Array]) -> Array:
-    """A single part is copied only if it is a read-only view of the caller's column."""
-    return np.concatenate(parts) if len(parts) > 1 else np.require(parts[0], requirements="W")
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 def _check_split(params: Params, has_groups: bool, has_times: bool) -> None:

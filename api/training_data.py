@@ -10,7 +10,8 @@ from treekiln.core.aliases import Array
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
 from treekiln.core.schema import Schema, find_columns, fold_name
 from treekiln.core.tables.encoding import numbers_of
-from treekiln.core.tables.sources import Source, n_rows_of, open_source, with_column
+from treekiln.core.tables.long_files import open_for_training
+from treekiln.core.tables.sources import Source, n_rows_of, with_column
 from treekiln.core.tables.table import Cells, Table
 from treekiln.core.tables.targets import read_groups, read_weights, vector_cells
 
@@ -28,7 +29,8 @@ class Data(NamedTuple):
         return n_rows_of(self.features)
 
     def weights(self) -> Array:
-        return read_weights(self.roles["weight"]) if "weight" in self.roles else np.ones(self.n_rows)
+        """Read-only, if none were given."""
+        return read_weights(self.roles["weight"]) if "weight" in self.roles else np.broadcast_to(1.0, self.n_rows)
 
     def groups(self) -> Array | None:
         return read_groups(self.roles["group"]) if "group" in self.roles else None
@@ -60,7 +62,7 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> 
     `inputs` are the columns of an existing model, which stay in the table even if they have a role.
     """
     named = {role: name for role, name in given.items() if isinstance(name, str)}
-    source = open_source(table, [name for role, name in named.items() if role != "valid"] + [*inputs], training=True)
+    source = open_for_training(table, [name for role, name in named.items() if role != "valid"] + [*inputs])
     n_rows = n_rows_of(source)
     if n_rows == 0:
         raise DataError("The table has no rows. Give at least one row below the header.")

@@ -14,8 +14,8 @@ from treekiln.core.params import Params
 from treekiln.core.schema import Column, Schema, find_columns
 from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.inference import infer_column
-from treekiln.core.tables.sources import as_table
-from treekiln.core.tables.table import Table
+from treekiln.core.tables.sources import Source, as_table
+from treekiln.core.tables.table import FileColumn, Table
 from treekiln.core.tables.targets import positions_among
 from treekiln.trainer.edges import Features, Kind
 from treekiln.trainer.training_set import Inputs
@@ -39,13 +39,18 @@ def infer_schema(data: Data, categorical: Any) -> Schema:
     marked = _marked(categorical, names)
     columns = tuple(
         infer_column(table.cells(position), position in marked)
-        if (isinstance(data.features, Table) or position in marked) and not (offset and position == offset.column)
+        if (position in marked or _has_cells(data.features, position)) and not (offset and position == offset.column)
         else Column(name=name)
         for position, name in enumerate(names)
     )
     dates = [position for position, column in enumerate(columns) if column.kind == "date"]
     derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)
     return Schema(columns=columns, derived=derived, named=table.names is not None, offset=offset)
+
+
+def _has_cells(source: Source, position: int) -> bool:
+    """False where the column is known to hold numbers."""
+    return isinstance(source, Table) and not isinstance(source.columns[position], FileColumn)
 
 
 def kept_schema(schema: Schema, categorical: Any, params: Params) -> Schema:

@@ -48,3 +48,28 @@ def print_header(*titles):
 
 def print_row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def distinct(cells, key):
+    return list(dict.fromkeys(cell[key] for cell in cells))
+
+
+def having(cells, **wanted):
+    return [cell for cell in cells if cell.items() >= wanted.items()]
+
+
+def draw_ratios(panels, path):
+    """`panels` has, under each title, each case's ratio and fastest peer."""
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "treekiln", "font.size": 9})
+    figure, axes = plt.subplots(1, len(panels), figsize=(10, 4.2), sharey=True, layout="constrained")
+    for panel, (title, cases) in zip(axes, panels.items(), strict=True):
+        bars = panel.barh(list(cases), [ratio for ratio, _ in cases.values()], color="#b4532a")
+        panel.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in cases.values()], padding=3)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(title=title, xlabel="times as fast as the fastest peer")
+        panel.margins(x=0.6, y=0.02)
+        panel.spines[["top", "right"]].set_visible(False)
+    axes[0].invert_yaxis()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,52 +1,131 @@
-"""Training time beside LightGBM: from the in-memory table to the finished model, binning included."""
+"""Training beside the fastest other library: from the in-memory table to the finished model, binning included."""
 
 import argparse
-from functools import partial
+import ctypes
+import gc
+import itertools
+import json
+import re
+import time
+from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
-import lightgbm
-from common import best_times, make_classification, print_header, print_machine, print_row
-from sklearn.metrics import log_loss
+from common import make_classification, print_machine
+from losses import LOSSES
+from public_tables import Part
+from training import report
+from training.contenders import Setting, peers_for, train_ours
+from training.tables import TABLES
 
-import treekiln as tk
-
-ROUNDS = 100
-SETTINGS = {"max_leaves": 63, "max_bin": 255, "learning_rate": 0.1, "min_samples_leaf": 20, "reg_lambda": 1.0}
-LIGHTGBM_MODES = {
-    f"{layout}{', quantized' * quantized}": {f"force_{layout}_wise": True, "use_quantized_grad": quantized}
-    for quantized in (False, True)
-    for layout in ("row", "col")
-}
+HEAT_ROUNDS = (1, 7)
+OUT_OF_RACE = 1.15  # A peer whose heats promise this many times the best time does not run in full.
+SHORT_S, MAX_REPEATS = 4.0, 5  # Short runs are repeated to fill about this time.
+SMALL_ROWS = 25_000  # A smaller table's losses are averaged over seeds.
 
 
-def train_lightgbm(X, y, threads, mode):
-    # LightGBM knows all of SETTINGS' names as aliases.
-    params = {"objective": "binary", "num_threads": threads, "verbose": -1, **SETTINGS, **mode}
-    return lightgbm.train(params, lightgbm.Dataset(X, y), ROUNDS)
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak beyond what the process held before
+    predict: object
 
 
-def compare(n_rows, n_features, threads, repeats):
-    X, y = make_classification(n_rows, n_features, seed=1)
-    X_test, y_test = make_classification(200_000, n_features, seed=2)
-    contenders = {name: partial(train_lightgbm, X, y, threads, mode) for name, mode in LIGHTGBM_MODES.items()}
-    contenders["ours"] = partial(tk.train, X, y, n_estimators=ROUNDS, threads=threads, **SETTINGS)
-    seconds, models = best_times(contenders, repeats)
-    shown = {
-        name: f"{seconds[name]:.2f} s, {log_loss(y_test, model.predict(X_test)):.4f}" for name, model in models.items()
-    }
-    plain, quantized = (min(names, key=seconds.get) for names in (list(LIGHTGBM_MODES)[:2], list(LIGHTGBM_MODES)[2:]))
-    ratio = min(seconds[plain], seconds[quantized]) / seconds["ours"]
-    print_row(f"{n_rows:,} x {n_features}", threads, shown["ours"], shown[plain], shown[quantized], f"{ratio:.1f}x")
+def kilobytes(name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def run(train, *arguments):
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
+    before, start = kilobytes("VmRSS"), time.perf_counter()
+    predict = train(*arguments)
+    return Run(time.perf_counter() - start, (kilobytes("VmHWM") - before) / 1000, predict)
+
+
+def finalists(peers, part, setting, rounds):
+    """Two short runs tell a peer's time before its rounds from its time for each."""
+    if len(peers) == 1:
+        return peers
+    expected, (few, more) = {}, HEAT_ROUNDS
+    for name, train in peers.items():
+        first, second = (run(train, part, setting, each).seconds for each in HEAT_ROUNDS)
+        expected[name] = max(first + (second - first) * (rounds - few) / (more - few), second)
+    if min(expected.values()) < SHORT_S / 4:  # Too short to tell, and cheap to run.
+        return peers
+    return {name: peers[name] for name in peers if expected[name] < OUT_OF_RACE * min(expected.values())}
+
+
+def race(contenders, part, setting, rounds):
+    """The contenders take turns, so that drift in the machine's speed hits all alike. Each keeps its best run."""
+    best = {name: run(train, part, setting, rounds) for name, train in contenders.items()}
+    for _ in range(min(MAX_REPEATS - 1, int(SHORT_S / sum(each.seconds for each in best.values())))):
+        for name, train in contenders.items():
+            best[name] = min(best[name], run(train, part, setting, rounds), key=lambda each: each.seconds)
+    return best
+
+
+def measure(name, parts, setting, options):
+    (part, test), loss_of = parts[0], next(iter(LOSSES[setting.objective].values()))
+    peers = {each: train for each, train in peers_for(part, setting).items() if re.search(options.peers, each)}
+    contenders = {"treekiln": train_ours} | finalists(peers, part, setting, options.rounds)
+    runs = race(contenders, part, setting, options.rounds)
+    peer = min(list(runs)[1:], key=lambda each: runs[each].seconds)
+    cell = {"table": name, **setting._asdict(), "peer": peer}
+    cell |= {"seconds": {each: run.seconds for each, run in runs.items()}}
+    cell |= {"megabytes": {each: run.megabytes for each, run in runs.items()}, "losses": {}}
+    for each in ("treekiln", peer):
+        losses = [loss_of(test, runs[each].predict(test.X))]
+        if setting.threads == options.threads[0]:
+            losses += [loss_of(held, contenders[each](own, setting, options.rounds)(held.X)) for own, held in parts[1:]]
+        cell["losses"][each] = 1 - mean(losses) if setting.objective == "lambdarank" else mean(losses)
+    return cell
+
+
+def measure_table(name, options):
+    make, objective = TABLES[name]
+    parts = [make(0)]
+    if part_size(parts[0][0]) < SMALL_ROWS * 50 and len(parts[0][0].y) < SMALL_ROWS:
+        parts += map(make, range(1, options.seeds))
+    for setting in itertools.product([objective], options.growths, options.leaves, options.threads):
+        yield measure(name, parts, Setting(*setting), options)
+
+
+def part_size(part):
+    return part.X.shape[0] * part.X.shape[1]
+
+
+def warm_up():
+    """Compile and import outside the timing."""
+    part = Part(*make_classification(1000, 4, seed=0), None, None)
+    for setting in (Setting("binary", growth, 31, 2) for growth in ("leafwise", "oblivious")):
+        for train in (train_ours, *peers_for(part, setting).values()):
+            train(part, setting, 1)
+    gc.freeze()
 
 
 if __name__ == "__main__":
+    growths = ["leafwise", "depthwise", "oblivious"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", default=["1000000x28", "100000x200", "20000x28"])
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=TABLES)
+    parser.add_argument("--growths", nargs="+", default=growths, choices=growths)
+    parser.add_argument("--leaves", nargs="+", type=int, default=[31, 255])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--peers", default="", help="a pattern for the names of those to run")
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=5, choices=range(1, 6))
+    parser.add_argument("--cells", type=Path, default=Path("build/train.jsonl"), help="keeps each cell for the report")
+    parser.add_argument("--report", action="store_true", help="only report the cells kept so far")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw")
     options = parser.parse_args()
-    tk.train(*make_classification(1000, 4, seed=0), n_estimators=1)  # Compile outside the timing.
     print_machine()
-    print_header("table", "threads", "treekiln", "LightGBM", "LightGBM quantized", "ratio to the faster")
-    for shape in options.shapes:
-        for threads in options.threads:
-            compare(*map(int, shape.split("x")), threads, options.repeats)
+    options.cells.parent.mkdir(exist_ok=True)
+    if not options.report:
+        warm_up()
+        for cell in itertools.chain.from_iterable(measure_table(name, options) for name in options.tables):
+            with options.cells.open("a") as file:
+                print(json.dumps(cell), file=file)
+    cells = report.latest(map(json.loads, options.cells.read_text().splitlines()))
+    report.print_tables(cells)
+    if options.chart:
+        report.draw_chart(cells, options.chart)

@@ -9,7 +9,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.byte_tables import LANES, as_byte_planes, has_byte_permutes, look_up_floats
 from treekiln.core.forest import Forest
 from treekiln.core.jit import aligned_zeros, implements, inlined
-from treekiln.core.simd import Pointer, Vector, at, load, load_four_bytes, store
+from treekiln.core.simd import Pointer, Vector, at, load, load_bytes, store
 
 
 class Leaves(NamedTuple):
@@ -103,7 +103,7 @@ def _add_tables(tables: tuple[Pointer, ...], found: Pointer, n_rows: int, stride
         four = at(scores, 4 * quarter)
         a, b, c, d = four[0], four[1], four[2], four[3]
         for tree in range(len(tables)):
-            table, word = tables[tree], load_four_bytes(found, tree * stride + 4 * quarter)
+            table, word = tables[tree], load_bytes(found, tree * stride + 4 * quarter, 4)
             a, b = a + table[word & 255], b + table[word >> 8 & 255]
             c, d = c + table[word >> 16 & 255], d + table[word >> 24]
         four[0], four[1], four[2], four[3] = a, b, c, d

@@ -162,7 +162,7 @@ def _finish(outputs: _Outputs, link: int, scores: Pointer, n_rows: int, stride: 
         for output in range(n_outputs):
             for row in range(n_rows):
                 scores[output * stride + row] = scores[output * stride + row] / outputs.divisor * scale
-    apply_link(IDENTITY if link == RAW else link, scores, n_outputs, stride, n_rows)
+    apply_link(IDENTITY if link == RAW else link, scores, n_outputs, stride, n_rows, False)
     for output in range(n_outputs):
         for row in range(n_rows):
             out[row * n_outputs + output] = scores[output * stride + row]

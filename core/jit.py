@@ -19,6 +19,7 @@ from numba.core.caching import FunctionCache
 from numba.extending import overload, register_jitable
 
 from treekiln.core.aliases import Array
+from treekiln.core.linking import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,12 +31,13 @@ log = logging.getLogger("treekiln")
 # fastmath stays off: NaN means missing, and sums must not depend on the vector width.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 _OPTIONS["_nrt"] = bool(cast(Any, numba.config).BOUNDSCHECK)  # Checked pointers are views, which must be counted.
-INLINE_OPTIONS: Any = {**_OPTIONS, "forceinline": True}
+_HELPER_OPTIONS: Any = {**_OPTIONS, "pipeline_class": LinkOnly, "forceinline": False}  # Else it is inherited.
+INLINE_OPTIONS: Any = {**_HELPER_OPTIONS, "forceinline": True}
 
 
 def helper(function: Function) -> Function:
     """Make a function callable from kernels."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(**_HELPER_OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
@@ -76,8 +78,22 @@ def bind(compiled: Function, *examples: Any) -> Function:
     Calling it skips Numba's type dispatch, which costs microseconds for a tuple of arrays, and with it every
     type check: the caller must keep to the examples' types.
     """
-    signature = tuple(each if isinstance(each, numba.types.Type) else numba.typeof(each) for each in examples)
+    signature = tuple(each if isinstance(each, numba.types.Type) else type_of(each) for each in examples)
     return cast(Function, cast(Any, compiled).compile(signature))
+
+
+def type_of(value: Any) -> Any:
+    """`numba.typeof`, without the millisecond that it takes for each array of records."""
+    if isinstance(value, tuple):
+        return numba.types.BaseTuple.from_types(list(map(type_of, value)), type(value))
+    if isinstance(value, np.ndarray) and value.dtype.names and value.flags.carray:
+        return _records_type(value.dtype, value.ndim)
+    return numba.typeof(value)
+
+
+@functools.cache
+def _records_type(dtype: Any, ndim: int) -> Any:
+    return numba.types.Array(numba.from_dtype(dtype), ndim, "C")
 
 
 def any_matrix(dtype: Any) -> Any:

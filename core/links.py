@@ -9,7 +9,7 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.forest import LINKS, Link
-from treekiln.core.jit import helper, inlined, kernel
+from treekiln.core.jit import inlined, kernel
 from treekiln.core.simd import Pointer, at, bits_as_float, float_as_bits
 
 IDENTITY, SIGMOID, SOFTMAX, EXP = map(LINKS.index, ("identity", "sigmoid", "softmax", "exp"))
@@ -18,9 +18,10 @@ IDENTITY, SIGMOID, SOFTMAX, EXP = map(LINKS.index, ("identity", "sigmoid", "soft
 ROUNDER = 1.5 * 2.0**52
 ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 
-_LOG2_E = 1 / math.log(2)
+_LN2, _LOG2_E = math.log(2), 1 / math.log(2)
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # Multiples of the first are exact.
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
+_ROUGH = (1.0, 0.500000004712, 0.16666666719, 0.0416663528968, 0.00833329848318, 0.0013941108434, 0.000198992742976)
 
 
 @inlined
@@ -43,6 +44,24 @@ def exp(x: float) -> float:
     return result
 
 
+@inlined
+def rough_exp(x: float) -> float:
+    """Within 2e-10 from -700 to 700, at half the cost. That is enough for gradients, which are kept as float32."""
+    x = min(max(x, -700.0), 700.0)
+    shifted = x * _LOG2_E + ROUNDER
+    r = x - (shifted - ROUNDER) * _LN2
+    c, r2 = _ROUGH, r * r  # Chebyshev's interpolation of (exp(r) - 1) / r
+    series = (1.0 + r) + r2 * (c[1] + c[2] * r) + r2 * r2 * ((c[3] + c[4] * r) + r2 * (c[5] + c[6] * r))
+    result: float = series * bits_as_float((float_as_bits(shifted) + 1023) << 52)
+    return result
+
+
+@inlined
+def larger(kept: float, other: float) -> float:
+    """For storing over `kept`. Without the sum, LLVM would make a masked store of that, which is slow on AMD."""
+    return max(kept, other) + 0.0
+
+
 def linked(link: Link, raw_scores: Array) -> Array:
     """The values of (n_outputs, n_rows) raw scores, shaped as `Model.predict` gives them."""
     values = np.empty((len(raw_scores) + 1, raw_scores.shape[1]))
@@ -53,34 +72,36 @@ def linked(link: Link, raw_scores: Array) -> Array:
 
 @kernel
 def _link_all(link: int, values: Array) -> None:
-    apply_link(link, at(values, 0), len(values) - 1, values.shape[1], values.shape[1])
+    apply_link(link, at(values, 0), len(values) - 1, values.shape[1], values.shape[1], False)
 
 
-@helper
-def apply_link(link: int, scores: Pointer, n_outputs: int, stride: int, n_rows: int) -> None:
+@inlined
+def apply_link(link: int, scores: Pointer, n_outputs: int, stride: int, n_rows: int, rough: bool) -> None:
     """Transform scores in place. Output k's start at `k * stride`; room for one more output follows, as scratch."""
     if link == SOFTMAX:
-        _softmax(scores, n_outputs, stride, n_rows)
+        _softmax(scores, n_outputs, stride, n_rows, rough)
     elif link != IDENTITY:
         for output in range(n_outputs):
             values = at(scores, output * stride)
             for row in range(n_rows):
-                values[row] = 1.0 / (1.0 + exp(-values[row])) if link == SIGMOID else exp(values[row])
+                power = -values[row] if link == SIGMOID else values[row]
+                value = rough_exp(power) if rough else exp(power)
+                values[row] = 1.0 / (1.0 + value) if link == SIGMOID else value
 
 
 @inlined
-def _softmax(scores: Pointer, n_outputs: int, stride: int, n_rows: int) -> None:
+def _softmax(scores: Pointer, n_outputs: int, stride: int, n_rows: int, rough: bool) -> None:
     spare = at(scores, n_outputs * stride)
     for row in range(n_rows):
         spare[row] = scores[row]
     for output in range(1, n_outputs):
         values = at(scores, output * stride)
         for row in range(n_rows):
-            spare[row] = max(spare[row], values[row])
+            spare[row] = larger(spare[row], values[row])
     for output in range(n_outputs):
         values = at(scores, output * stride)
         for row in range(n_rows):
-            values[row] = exp(values[row] - spare[row])
+            values[row] = rough_exp(values[row] - spare[row]) if rough else exp(values[row] - spare[row])
     for row in range(n_rows):
         spare[row] = 0.0
     for output in range(n_outputs):

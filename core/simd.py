@@ -1,7 +1,7 @@
 """Raw pointers and explicit vectors for kernels.
 
 Vectors are generic LLVM vectors, which LLVM splits to fit the target: one source serves AVX-512, AVX2 and NEON.
-They support `== > + & ^ << >>` lane by lane.
+They support `== > + - * & | ^ << >>` lane by lane, and a scalar on the right stands for every lane.
 """
 
 import operator
@@ -74,6 +74,14 @@ def pointer_at(_: Any, memory: Any, index: Any) -> Any:
 
 
 @intrinsic
+def as_bytes(_: Any, memory: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(address(context, builder, memory, arguments[0], INT32(0)), cgutils.voidptr_t)
+
+    return types.CPointer(types.uint8)(memory), emit
+
+
+@intrinsic
 def prefetch(_: Any, memory: Any, index: Any) -> Any:
     """Start loading an element's cache line. Any index is safe."""
 
@@ -121,14 +129,15 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def load_four_bytes(_: Any, memory: Any, index: Any) -> Any:
-    """As one integer, whose lowest byte is the first."""
+def load_bytes(_: Any, memory: Any, index: Any, count: Any) -> Any:
+    """A constant number of bytes, up to eight, as one integer whose lowest byte is the first."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = builder.bitcast(address(context, builder, memory, *arguments), INT32.as_pointer())
-        return builder.zext(builder.load(source, align=1), ir.IntType(64))
+        source = address(context, builder, memory, *arguments[:2])
+        word = builder.load(builder.bitcast(source, ir.IntType(8 * count.literal_value).as_pointer()), align=1)
+        return builder.zext(word, ir.IntType(64))
 
-    return types.int64(memory, types.intp), emit
+    return types.int64(memory, types.intp, count), emit
 
 
 @intrinsic
@@ -175,6 +184,43 @@ def join_bytes(_: Any, low: Any, high: Any, like: Any) -> Any:
 
 
 @intrinsic
+def unzip(_: Any, pairs: Any) -> Any:
+    """The first and the second numbers of 64-bit pairs, in whichever order needs no shuffle across 128 bits."""
+    count = pairs.lanes // 2
+    order = [2 * (lane // 2 + lane % 2 * (count // 2)) for lane in range(count)]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        places = (ir.VectorType(INT32, count)([place + second for place in order]) for second in (0, 1))
+        halves = [builder.shuffle_vector(arguments[0], arguments[0], each) for each in places]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(VectorType(pairs.dtype, count), 2)(pairs), emit
+
+
+@intrinsic
+def permute(_: Any, vector: Any, places: Any) -> Any:
+    """Lane i becomes the one at `places[i]`. With AVX2, LLVM finds the one instruction for eight 32-bit lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = arguments[0]
+        for lane in map(INT32, range(vector.lanes)):
+            chosen = builder.extract_element(arguments[0], builder.extract_element(arguments[1], lane))
+            result = builder.insert_element(result, chosen, lane)
+        return result
+
+    return vector(vector, places), emit
+
+
+@intrinsic
+def any_lane(_: Any, flags: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = ir.IntType(flags.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(arguments[0], bits), bits(0))
+
+    return types.boolean(flags), emit
+
+
+@intrinsic
 def count_below(_: Any, memory: Any, index: Any, lanes: Any, value: Any) -> Any:
     """Count how many of a constant number of floats, starting at `index`, are less than `value`."""
     width = lanes.literal_value
@@ -210,24 +256,30 @@ def _define_operator(symbol: Any, instruction: str) -> None:
     compares = instruction in ("==", ">")
 
     def result(left: Any, right: Any) -> Any:
-        if isinstance(left, VectorType) and left == right:
+        if isinstance(left, VectorType) and types.unliteral(right) in (left, left.dtype):
             return VectorType(types.boolean, left.lanes) if compares else left
         return None
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (vector, other), (left, right) = signature.args, arguments
+        right = right if vector == other else _broadcast(builder, right, vector.lanes)
+        is_float = isinstance(vector.dtype, types.Float)
         if compares:
-            return builder.icmp_unsigned(instruction, *arguments)
-        prefix = "f" if isinstance(signature.return_type.dtype, types.Float) else ""
-        return getattr(builder, prefix + instruction)(*arguments)
+            return (builder.fcmp_ordered if is_float else builder.icmp_unsigned)(instruction, left, right)
+        return getattr(builder, "f" * is_float + instruction)(left, right)
 
     type_callable(symbol)(lambda _: result)
     lower_builtin(symbol, VectorType, VectorType)(emit)
+    lower_builtin(symbol, VectorType, types.Number)(emit)
 
 
 _define_operator(operator.eq, "==")
 _define_operator(operator.gt, ">")
 _define_operator(operator.add, "add")
+_define_operator(operator.sub, "sub")
+_define_operator(operator.mul, "mul")
 _define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
 _define_operator(operator.rshift, "lshr")

@@ -11,8 +11,8 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.jit import inlined, kernel
+from treekiln.trainer.cells import MAX_NARROW_ROWS
 from treekiln.trainer.grower import open_children, plant_root, settle_batch
-from treekiln.trainer.histograms import MAX_NARROW_ROWS
 from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import BUILD, DONE, START, Workspace, count_in
 

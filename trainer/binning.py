@@ -69,16 +69,20 @@ def _fill_bins(
     batch: Array, sources: Array, ladders: tuple[Array, ...], table: BinnedTable, first: int, start: int, stop: int
 ) -> None:
     packed, ladder_start, cuts_start = ladders
-    n_features, n_rows = table.by_column.shape
+    n_rows, n_features = table.by_row.shape
     for tile in range(start, stop, TILE_ROWS):
+        size = min(TILE_ROWS, stop - tile)
         for feature in range(n_features):
             ladder, cuts_at, source = at(packed, ladder_start[feature]), cuts_start[feature], sources[feature]
             n_bins, is_category = table.features[feature].n_bins, table.features[feature].is_category
-            by_column = at(table.by_column, feature * n_rows + first + tile)
             by_row = at(table.by_row, (first + tile) * n_features + feature)
-            for row in range(min(TILE_ROWS, stop - tile)):
+            for row in range(size):
                 value = np.float64(batch[np.uint64(tile + row), source])
-                by_column[row] = by_row[row * n_features] = bin_of(value, ladder, cuts_at, n_bins, is_category)
+                by_row[row * n_features] = bin_of(value, ladder, cuts_at, n_bins, is_category)
+            if len(table.by_column):
+                by_column = at(table.by_column, feature * n_rows + first + tile)
+                for row in range(size):
+                    by_column[row] = by_row[row * n_features]
 
 
 @kernel

@@ -78,8 +78,7 @@ class CpuBackend:
         return self._grower.leaf_rows(tree)
 
     def add_values(self, tree: GrownTree) -> None:
-        for value, rows in zip(tree.leaves["value"], self.leaf_rows(tree), strict=True):
-            self._scores[0][rows] += value
+        self._grower.add_values(tree)
 
     def scores(self, rows: Array | None = None) -> Array:
         return self._scores if rows is None else self._scores.take(rows, axis=1)
@@ -104,7 +103,8 @@ class Booster:
 
     def __init__(self, data: TrainingSet, params: Params, plan: Plan, prepared: Prepared, taught: Array) -> None:
         self._params, self._plan, self._taught, self._first_round = params, plan, taught, data.first_round or 0
-        self._truth = plan.truth._replace(weights=plan.fit_weights if taught.all() else plan.fit_weights * taught)
+        self._teaches_all = bool(taught.all())
+        self._truth = plan.truth._replace(weights=plan.fit_weights if self._teaches_all else plan.fit_weights * taught)
         self._base_score, scores = starting_scores(data, plan.loss, self._truth.weights)
         rules = plan.rules._replace(learning_rate=0.0) if plan.loss.refits_leaves else plan.rules
         lesson = Lesson(
@@ -159,8 +159,10 @@ class Booster:
     def _refit(self, tree: GrownTree) -> None:
         """Value each leaf by the residuals of its training rows, drawn or not. The grower has left them all at 0."""
         residuals = self._truth.target - self._backend.scores()[0]
-        for leaf, rows in zip(tree.leaves, self._backend.leaf_rows(tree), strict=True):
-            taught = rows.compress(self._taught.take(rows))
-            weights = self._truth.weights.take(taught) if self._is_weighted else None
-            leaf["value"] = self._plan.rules.learning_rate * leaf_step(self._plan.loss, residuals.take(taught), weights)
+        steps = []
+        for rows in self._backend.leaf_rows(tree):
+            taught = rows if self._teaches_all else rows.compress(self._taught.take(rows))
+            weights = self._truth.weights[taught] if self._is_weighted else None
+            steps.append(leaf_step(self._plan.loss, residuals.take(taught), weights))
+        tree.leaves["value"] = self._plan.rules.learning_rate * np.array(steps)
         self._backend.add_values(tree)

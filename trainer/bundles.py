@@ -13,7 +13,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import inlined, kernel
 from treekiln.core.simd import Pointer, at
-from treekiln.trainer.table import NONE, BinnedTable
+from treekiln.trainer.table import NONE, BinnedTable, empty_bins
 
 BUNDLE_CELLS = 256
 MAX_BUNDLES = 128
@@ -43,14 +43,17 @@ def bundle_plain(table: BinnedTable, max_conflict: float) -> BinnedTable:
     sparse = np.flatnonzero((probe == usual[:, None]).mean(axis=1) > MIN_USUAL_SHARE)
     if len(sparse) <= max(2, MIN_SAVING * width):
         return table
-    rows = [np.flatnonzero(table.by_column[feature] != usual[feature]).astype(np.uint32) for feature in sparse]
-    bins = [table.by_column[feature].take(each) for feature, each in zip(sparse, rows, strict=True)]
+    by_column = table.by_column if len(table.by_column) else table.by_row.T
+    rows = [np.flatnonzero(by_column[feature] != usual[feature]).astype(np.uint32) for feature in sparse]
+    bins = [by_column[feature][each] for feature, each in zip(sparse, rows, strict=True)]
     entries = Entries(sparse, usual[sparse], offsets_of(list(map(len, rows))), *map(np.concatenate, (rows, bins)))
     groups = find_bundles(entries, table.features["n_bins"][sparse], n_rows, max_conflict)
     columns, listed = _part_by_fill(entries, groups, n_rows)
     if len(groups) - len(columns) - 2 * np.diff(entries.start)[listed].sum() / n_rows < MIN_LISTING_GAIN:
         columns, listed = groups, []
-    return table if len(sparse) - len(columns) <= MIN_SAVING * width else _lay_out(table, entries, columns, listed)
+    if len(sparse) - len(columns) <= MIN_SAVING * width:
+        return table
+    return _lay_out(table._replace(by_column=by_column), entries, columns, listed)
 
 
 def bundle_entries(empty: BinnedTable, entries: Entries, n_rows: int, max_conflict: float | None) -> BinnedTable:
@@ -122,8 +125,8 @@ def _lay_out(table: BinnedTable, entries: Entries, columns: Sequence[list[int]],
     """The table's features that have no entries keep their columns, which come first."""
     features, n_rows = table.features.copy(), table.by_column.shape[1]
     kept = np.setdiff1d(np.arange(len(features)), entries.features)
-    by_column = np.zeros((len(kept) + len(columns), n_rows), table.by_column.dtype)
-    by_column[: len(kept)] = table.by_column[kept]
+    by_column = empty_bins((len(kept) + len(columns), n_rows), table.by_column.dtype)
+    by_column[: len(kept)], by_column[len(kept) :] = table.by_column[kept], 0
     column_start = offsets_of(features["n_bins"][kept]).tolist()
     features["column"][kept], features["first_cell"][kept] = np.arange(len(kept)), column_start[:-1]
     for column, group in enumerate([*columns, listed], len(kept)):
@@ -137,7 +140,8 @@ def _lay_out(table: BinnedTable, entries: Entries, columns: Sequence[list[int]],
         for index, place in zip(group if column < len(by_column) else (), places.tolist(), strict=False):
             by_column[column, entries.rows[entries.of(index)]] = entries.bins[entries.of(index)] + place
     table = table._replace(features=features, by_column=by_column, column_start=np.array(column_start, np.int64))
-    table = table._replace(by_row=np.ascontiguousarray(by_column.T))
+    table = table._replace(by_row=empty_bins((n_rows, len(by_column)), by_column.dtype))
+    table.by_row[:] = by_column.T
     return _with_lists(table, entries, listed) if listed else table
 
 
@@ -148,7 +152,8 @@ def _with_lists(table: BinnedTable, entries: Entries, listed: list[int]) -> Binn
         np.concatenate([each[entries.of(index)] for index in listed]) for each in (entries.rows, entries.bins)
     )
     row_start = offsets_of(np.bincount(rows, minlength=len(table.by_row)))
-    table = table._replace(row_start=row_start, row_cells=np.empty_like(rows), entry_rows=rows, entry_bins=bins)
+    table = table._replace(row_start=row_start, row_cells=np.empty_like(rows))
+    table = table._replace(entry_rows=rows, entry_bins=bins.astype(np.uint16))
     _list_cells(table, row_start.copy())
     return table
 

@@ -92,14 +92,8 @@ def sum_left(work: Workspace, candidates: Candidates, cells: Pointer, thread: in
     scratch, n_plain = work.int_scratch[thread], candidates.n_plain
     gradients, packed, ranked = at(scratch[LEFT_GRADIENTS], 0), at(scratch[LEFT_PACKED], 0), at(scratch[RANKED], 0)
     gradients[n_plain - 1] = packed[n_plain - 1] = 0
-    if candidates.kind == NUMERIC:
-        gradient = total = 0
-        for index in range(n_plain):
-            gradient += cells[2 * index]
-            total += cells[2 * index + 1]
-            gradients[index], packed[index] = gradient, total
-    elif candidates.kind == ONE_CATEGORY:
-        for index in range(n_plain - 1):
+    if candidates.kind != CATEGORY_SET:
+        for index in range(n_plain - (candidates.kind == ONE_CATEGORY)):
             gradients[index], packed[index] = cells[2 * index], cells[2 * index + 1]
     else:
         size = n_plain // 2

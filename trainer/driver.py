@@ -11,13 +11,14 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.atomics import atomic_add, atomic_load, compare_and_swap, yield_cpu
-from treekiln.core.jit import aligned_zeros, bind, inlined, kernel
+from treekiln.core.jit import aligned_zeros, bind, kernel
+from treekiln.core.pinned import Pinned
 from treekiln.core.threads import run_on_threads
+from treekiln.trainer.cells import COARSE_BITS
 from treekiln.trainer.gradients import Magnitudes
 from treekiln.trainer.grower import advance, run_task
-from treekiln.trainer.histograms import COARSE_BITS
 from treekiln.trainer.table import BinnedTable
-from treekiln.trainer.workspace import DONE, START, Constraints, TreeRules, Workspace, allocate
+from treekiln.trainer.workspace import DONE, START, VALUED, Constraints, TreeRules, Workspace, allocate
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
 SPINS_BEFORE_YIELD = 2000
@@ -34,7 +35,7 @@ class GrownTree(NamedTuple):
 
 
 class TreeGrower:
-    """Grows trees on the gradients in `pairs`, and adds each tree's values to `raw_scores`."""
+    """Grows trees on the gradients in `pairs`, which it overwrites, and adds each tree's values to `raw_scores`."""
 
     def __init__(
         self,
@@ -49,19 +50,30 @@ class TreeGrower:
         self._n_threads = max(1, min(n_threads, (table.by_row.size + len(table.row_cells)) // MIN_VALUES_PER_THREAD))
         self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
-        self._drive = bind(_drive, self._work, self._counters, 0)
+        self._pinned = Pinned(self._work)
+        self._drive = bind(_drive, self._pinned.type, self._counters, 0)
 
     def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
         work = self._work
         start_tree(work, output, magnitudes, n_drawn, features)
-        work.order[: len(order)], self._counters[OVER] = order, 0
-        run_on_threads(lambda thread: self._drive(work, self._counters, thread), self._n_threads)
+        work.order[: len(order)] = order
+        self._run()
         return grown_tree(work)
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         """All rows in each leaf of the tree that was grown last."""
-        return [self._work.order[node["start"] : node["stop"]] for node in self._work.nodes[tree.leaves["node"]]]
+        spans = self._work.nodes[["start", "stop"]][tree.leaves["node"]].tolist()
+        return [self._work.order[start:stop] for start, stop in spans]
+
+    def add_values(self, tree: GrownTree) -> None:
+        """Add to the scores the values that this last tree has been given since."""
+        self._work.leaves[: len(tree.leaves)], self._work.tree["step"] = tree.leaves, VALUED
+        self._run()
+
+    def _run(self) -> None:
+        self._counters[OVER] = 0
+        run_on_threads(lambda thread: self._drive(self._pinned.address, self._counters, thread), self._n_threads)
 
 
 def start_tree(work: Workspace, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array) -> None:
@@ -109,21 +121,16 @@ def _drive(work: Workspace, counters: Array, thread: int) -> None:
                 atomic_add(counters, UNFINISHED, -1)
                 spins = 0
         elif thread == 0 and atomic_load(counters, UNFINISHED) == 0:
-            _post_next_step(work, counters)
+            advance(work)
+            n_tasks = tree.n_tasks
+            if tree.step == DONE:
+                atomic_add(counters, OVER, 1)
+            elif n_tasks == 1:  # Its data is in this core's cache.
+                run_task(work, n_tasks - 1, thread)
+            else:
+                atomic_add(counters, UNFINISHED, n_tasks)
+                atomic_add(counters, UNCLAIMED, n_tasks)
         else:
             spins += 1
             if spins > SPINS_BEFORE_YIELD:
                 yield_cpu()
-
-
-@inlined
-def _post_next_step(work: Workspace, counters: Array) -> None:
-    tree = work.tree[0]
-    advance(work)
-    if tree.step == DONE:
-        atomic_add(counters, OVER, 1)
-    elif tree.n_tasks == 1:  # Its data is in this core's cache.
-        run_task(work, 0, 0)
-    else:
-        atomic_add(counters, UNFINISHED, tree.n_tasks)
-        atomic_add(counters, UNCLAIMED, tree.n_tasks)

@@ -9,12 +9,13 @@ from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError
 from treekiln.core.forest import LINKS
 from treekiln.core.jit import aligned_zeros, inlined, kernel
-from treekiln.core.links import SOFTMAX, apply_link
+from treekiln.core.links import SOFTMAX, apply_link, larger
 from treekiln.core.metrics import Truth
 from treekiln.core.simd import Pointer, at, where
 from treekiln.core.threads import run_in_pieces
-from treekiln.trainer.objectives import TWEEDIE, CustomGradient, Loss, derivatives, tweedie_derivatives
+from treekiln.trainer.objectives import LOGISTIC, TWEEDIE, CustomGradient, Loss, derivatives, tweedie_derivatives
 from treekiln.trainer.ranking import Queries
+from treekiln.trainer.table import NONE
 
 PIECE_ROWS = 1 << 16  # Fixed, so that sums do not depend on the thread count.
 TILE_ROWS = 256
@@ -41,7 +42,9 @@ class Gradients:
         self._weight_ratio, self._n_rows = weight_spread(weights)
         self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
-        arrays = (np.array(target, np.float64), weights.astype(np.float32), self.pairs, self._lanes, scratch)
+        if self._weight_ratio == 1 and self._n_rows == len(weights):  # One tile of weights serves all.
+            weights = weights[:TILE_ROWS]
+        arrays = (np.require(target, np.float64, "CAW"), weights.astype(np.float32), self.pairs, self._lanes, scratch)
         self._compute = functools.partial(_compute, LINKS.index(loss.link), loss.family, loss.shape, *arrays)
 
     def update(self, raw_scores: Array) -> list[Magnitudes]:
@@ -110,25 +113,46 @@ def _compute(
     n_outputs, total_rows = raw_scores.shape
     values, piece_lanes = at(scratch[start // PIECE_ROWS], 0), _cleared(lanes[start // PIECE_ROWS])
     for first in range(start, stop, TILE_ROWS):
-        n_rows, truth, weight = min(TILE_ROWS, stop - first), at(target, first), at(weights, first)
+        n_rows, truth, weight = min(TILE_ROWS, stop - first), at(target, first), at(weights, first % len(weights))
         for output in range(n_outputs):
             scores = at(raw_scores, output * total_rows + first)
             for row in range(n_rows):
                 values[output * TILE_ROWS + row] = scores[row]
-        apply_link(link, values, n_outputs, TILE_ROWS, n_rows)
+        apply_link(link, values, n_outputs, TILE_ROWS, n_rows, True)
         for output in range(n_outputs):
             value, out = at(values, output * TILE_ROWS), at(pairs, 2 * (output * total_rows + first))
-            if family == TWEEDIE:
-                scores = at(raw_scores, first)
-                for row in range(n_rows):
-                    gradient, hessian = tweedie_derivatives(shape, scores[row], value[row], truth[row])
-                    out[2 * row], out[2 * row + 1] = gradient * weight[row], hessian * weight[row]
+            scores, own = at(raw_scores, first), output if link == SOFTMAX else NONE
+            # Constants, so that the commonest losses get loops without the others' work.
+            if family == LOGISTIC:
+                _fill_pairs(LOGISTIC, shape, own, scores, value, truth, weight, out, n_rows)
+            elif family == TWEEDIE and shape == 1:
+                _fill_pairs(TWEEDIE, 1.0, NONE, scores, value, truth, weight, out, n_rows)
             else:
-                for row in range(n_rows):
-                    wanted = where(link == SOFTMAX, np.float64(truth[row] == output), truth[row])
-                    gradient, hessian = derivatives(family, shape, value[row], wanted)
-                    out[2 * row], out[2 * row + 1] = gradient * weight[row], hessian * weight[row]
+                _fill_pairs(family, shape, NONE, scores, value, truth, weight, out, n_rows)
             _add_magnitudes(out, 2 * n_rows, at(piece_lanes, output * 2 * SUM_LANES))
+
+
+@inlined
+def _fill_pairs(
+    family: int,
+    shape: float,
+    own_class: int,
+    scores: Pointer,
+    values: Pointer,
+    truth: Pointer,
+    weights: Pointer,
+    out: Pointer,
+    n_rows: int,
+) -> None:
+    if family == TWEEDIE:
+        for row in range(n_rows):
+            gradient, hessian = tweedie_derivatives(shape, scores[row], values[row], truth[row])
+            out[2 * row], out[2 * row + 1] = gradient * weights[row], hessian * weights[row]
+    else:
+        for row in range(n_rows):
+            wanted = where(own_class == NONE, truth[row], np.float64(truth[row] == own_class))
+            gradient, hessian = derivatives(family, shape, values[row], wanted)
+            out[2 * row], out[2 * row + 1] = gradient * weights[row], hessian * weights[row]
 
 
 @kernel
@@ -149,6 +173,6 @@ def _cleared(lanes: Array) -> Pointer:
 def _add_magnitudes(values: Pointer, count: int, lanes: Pointer) -> None:
     for first in range(0, count, SUM_LANES):
         for lane in range(min(SUM_LANES, count - first)):
-            magnitude, peak = np.float64(abs(values[first + lane])), lanes[SUM_LANES + lane]
+            magnitude = np.float64(abs(values[first + lane]))
             lanes[lane] += magnitude
-            lanes[SUM_LANES + lane] = where(magnitude > peak, magnitude, peak)
+            lanes[SUM_LANES + lane] = larger(lanes[SUM_LANES + lane], magnitude)

@@ -3,7 +3,7 @@
 `advance` does the serial work between two steps and lists the next step's tasks; `run_task` does one task. A step's
 tasks are independent, so a driver may run them in any order, on any threads:
 
-    START -> BUILD -> SCAN -> ROUTE -> PLACE -> BUILD -> ... -> SCORE -> DONE
+    START -> NARROW -> BUILD -> SCAN -> ROUTE -> PLACE -> BUILD -> ... -> VALUED -> SCORE -> DONE
 
 A batch of the most promising leaves is expanded at a time: their rows routed, their children's histograms built and
 scanned. Expanding is speculative. Splits enter the tree strictly in the frontier's order, so the tree is the same
@@ -15,20 +15,23 @@ What shapes the tree is in `plant_root`, `open_children` and `settle_batch`, whi
 import math
 
 from treekiln.core.jit import helper, inlined
-from treekiln.trainer import constraints, frontier, histograms, partition, splits
+from treekiln.trainer import cells, constraints, frontier, histograms, partition, splits
 from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import (
     BUILD,
     DONE,
+    NARROW,
     PLACE,
     ROUTE,
     SCAN,
     SCORE,
     START,
+    VALUED,
     Record,
     Workspace,
     count_in,
     n_bins_of,
+    plan_blocks,
 )
 
 
@@ -40,8 +43,12 @@ def advance(work: Workspace) -> None:
         tree.step = PLACE
         return
     tree.n_tasks = 0
-    if tree.step in (START, PLACE):
-        if tree.step == START:
+    if tree.step == START:
+        if tree.coarse:
+            plan_blocks(work)
+        tree.step = NARROW
+    elif tree.step in (NARROW, PLACE):
+        if tree.step == NARROW:
             plant_root(work)
         else:
             open_children(work)
@@ -59,8 +66,10 @@ def advance(work: Workspace) -> None:
             partition.plan_routing(work)
             tree.step = ROUTE
         else:
-            partition.plan_scoring(work)
-            tree.step = SCORE
+            tree.step = VALUED
+    elif tree.step == VALUED:
+        plan_blocks(work)
+        tree.step = SCORE
     else:
         tree.step = DONE
 
@@ -74,6 +83,8 @@ def run_task(work: Workspace, index: int, thread: int) -> None:
         splits.scan(work, task, thread)
     elif step == ROUTE:
         partition.route(work, task, thread)
+    elif step == NARROW:
+        cells.narrow_rows(work, task)
     elif step == PLACE:
         partition.place(work, task)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.forest import Link
 from treekiln.core.jit import inlined
-from treekiln.core.links import exp, linked
+from treekiln.core.links import linked, rough_exp
 from treekiln.core.simd import where
 
 CustomGradient = Callable[[Array, Array], Any]  # (target, raw scores) -> (gradients, hessians)
@@ -72,7 +72,7 @@ def derivatives(family: int, shape: float, predicted: float, wanted: float) -> t
 
 @inlined
 def tweedie_derivatives(power: float, score: float, predicted: float, wanted: float) -> tuple[float, float]:
-    scale = exp((1 - power) * score)
+    scale = 1.0 if power == 1 else rough_exp((1 - power) * score)
     return scale * (predicted - wanted), scale * ((2 - power) * predicted + (power - 1) * wanted)
 
 
@@ -117,7 +117,8 @@ def leaf_step(loss: Loss, residuals: Array, weights: Array | None) -> float:
     if loss.family == PINBALL:
         return weighted_quantile(residuals, weights, loss.shape)
     median = weighted_quantile(residuals, weights, 0.5)
-    return median + float(np.average(np.clip(residuals - median, -loss.shape, loss.shape), weights=weights))
+    clipped = np.minimum(np.maximum(residuals - median, -loss.shape), loss.shape)
+    return median + float(clipped.sum() / len(clipped) if weights is None else np.average(clipped, weights=weights))
 
 
 def weighted_quantile(values: Array, weights: Array | None, share: float) -> float:

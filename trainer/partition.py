@@ -3,13 +3,19 @@
 import numpy as np
 
 from treekiln.core.jit import helper, inlined
-from treekiln.core.simd import Pointer, at, prefetch
+from treekiln.core.simd import Pointer, at, load, load_bytes, permute, prefetch, store
 from treekiln.trainer.table import NONE
-from treekiln.trainer.workspace import MAX_SCORE_TASKS, Record, Workspace, count_in, new_task
+from treekiln.trainer.workspace import Record, Workspace, count_in, new_task
 
 MIN_TASK_ROWS = 8192
 ROWS_AHEAD = 48
-SCORE_BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits them.
+CACHED_ROWS, DENSE_GAP = 1 << 18, 8  # With fewer rows, or rows that lie closer, prefetching only costs time.
+
+# For each pattern of sides in a group: how many go left, and an order that has those first and the others backwards.
+GROUP_ROWS = 8
+_GOES_LEFT = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+GROUP_LEFTS = _GOES_LEFT.sum(axis=1, dtype=np.uint8)
+GROUP_ORDERS = np.where(_GOES_LEFT, np.arange(8), 16 - np.arange(8)).argsort(axis=1).astype(np.uint32)
 
 
 @helper
@@ -28,32 +34,55 @@ def plan_routing(work: Workspace) -> None:
 @helper
 def route(work: Workspace, task: Record, thread: int) -> None:
     """Copy a task's rows to `routed`: those that go left from its start, the others backwards from its end."""
-    table, goes_left = work.table, at(work.goes_left[task.node], 0)
+    table, goes_left, size = work.table, at(work.goes_left[task.node], 0), work.tree[0].bin_bytes
     feature, sides = table.features[work.nodes[task.node].feature], at(work.side_scratch[thread], 0)
     entries = range(feature.first_entry, feature.first_entry + feature.n_entries)
-    is_listed = feature.column == len(table.by_column)
-    values = at(work.column_scratch[thread], 0) if is_listed else at(table.by_column[feature.column], 0)
-    if is_listed:  # Spread it into a column, which is 1 where a row does not go the usual way.
+    if feature.column == work.tree[0].n_stored:  # Spread the list into a column: 1 where a row goes the unusual way.
+        values, step, size = at(work.column_scratch[thread], 0), 1, 1
         sides[0], sides[1] = goes_left[feature.usual_bin], 1 - goes_left[feature.usual_bin]
         for entry in entries:
             values[table.entry_rows[entry]] = goes_left[table.entry_bins[entry]] ^ sides[0]
-    elif feature.usual_bin != NONE:
-        for cell in range(work.side_scratch.shape[1]):
-            own = cell + table.column_start[feature.column] - feature.first_cell
-            sides[cell] = goes_left[own if 0 <= own < feature.n_bins else feature.usual_bin]
     else:
-        sides = goes_left
+        if len(table.by_column):
+            values, step = at(table.by_column[feature.column], 0), size
+        else:
+            values, step = at(table.by_row, feature.column * size), table.by_row.shape[1]
+        if feature.usual_bin == NONE:
+            sides = goes_left
+        else:
+            for cell in range(work.side_scratch.shape[1]):
+                own = cell + table.column_start[feature.column] - feature.first_cell
+                sides[cell] = goes_left[own if 0 <= own < feature.n_bins else feature.usual_bin]
     rows, routed, n_rows = at(work.order, task.start), at(work.routed, task.start), task.stop - task.start
-    n_left = np.int64(0)
-    for index in range(n_rows):
-        prefetch(values, rows[index + ROWS_AHEAD])
-        row = rows[index]
-        step = np.int64(sides[values[row]])
-        routed[n_left] = routed[n_rows - 1 - index + n_left] = row
-        n_left += step
-    task.n_left = n_left
+    if step == 1 and len(work.routed) <= max(CACHED_ROWS, DENSE_GAP * n_rows):
+        task.n_left = _divide(rows, n_rows, values, 1, 1, sides, routed, False)
+    else:
+        task.n_left = _divide(rows, n_rows, values, step, size, sides, routed, True)
     for entry in entries:
         values[table.entry_rows[entry]] = 0
+
+
+@inlined
+def _divide(
+    rows: Pointer, n_rows: int, values: Pointer, step: int, size: int, sides: Pointer, routed: Pointer, is_far: bool
+) -> int:
+    """Values take `size` bytes, and lie `step` apart."""
+    n_left, mask, n_grouped = np.int64(0), (1 << 8 * size) - 1, max(n_rows - GROUP_ROWS, 0) // GROUP_ROWS * GROUP_ROWS
+    for first in range(0, n_grouped, GROUP_ROWS):
+        pattern = 0
+        for index in range(GROUP_ROWS):
+            if is_far:
+                prefetch(values, np.int64(rows[first + index + ROWS_AHEAD]) * step)
+            pattern = 2 * pattern + sides[load_bytes(values, np.int64(rows[first + index]) * step, 2) & mask]
+        # The whole group goes to both ends. What does not belong there is overwritten later.
+        group = permute(load(rows, first, 8), load(GROUP_ORDERS, pattern * GROUP_ROWS, 8))
+        store(routed, n_left, group)
+        store(routed, n_rows - GROUP_ROWS - first + n_left, group)
+        n_left += at(GROUP_LEFTS, 0)[pattern]
+    for index in range(n_grouped, n_rows):
+        routed[n_left] = routed[n_rows - 1 - index + n_left] = rows[index]
+        n_left += sides[load_bytes(values, np.int64(rows[index]) * step, 2) & mask]
+    return int(n_left)
 
 
 @helper
@@ -81,28 +110,20 @@ def place(work: Workspace, task: Record) -> None:
 
 
 @helper
-def plan_scoring(work: Workspace) -> None:
-    n_rows = len(work.routed)
-    task_rows = max(SCORE_BLOCK_ROWS, -(-n_rows // MAX_SCORE_TASKS))
-    for start in range(0, n_rows, task_rows):
-        task = new_task(work)
-        task.start, task.stop = start, start + task_rows
-
-
-@helper
 def score(work: Workspace, task: Record) -> None:
     """Update the rows numbered from `task.start` to `task.stop`, wherever they stand in `order`."""
     tree, order = work.tree[0], at(work.order, 0)
-    scores, last_row = at(work.raw_scores[tree.output], 0), task.stop - 1
+    scores = at(work.raw_scores[tree.output], 0)
     for leaf in work.leaves[: tree.n_leaves]:
         child, value = work.nodes[leaf.node].child, leaf.value
         # If a leaf was expanded in vain, its rows ascend only within each child.
         for node in work.nodes[leaf.node : leaf.node + 1] if child == NONE else work.nodes[child : child + 2]:
             middle = node.start + count_in(tree, node.packed)
             for start, stop in ((node.start, middle), (middle, node.stop)):
-                for index in range(_first_from(order, start, stop, task.start), stop):
-                    if order[index] > last_row:
-                        break
+                first = _first_from(order, start, stop, task.start)
+                for index in range(
+                    first, _first_from(order, first, min(stop, first + task.stop - task.start), task.stop)
+                ):
                     scores[order[index]] += value
 
 

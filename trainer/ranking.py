@@ -8,7 +8,7 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import inlined, kernel
-from treekiln.core.links import exp
+from treekiln.core.links import rough_exp
 from treekiln.core.metrics import Truth, relevance_gains
 from treekiln.core.simd import Pointer, at, where
 from treekiln.core.threads import run_in_pieces
@@ -37,7 +37,7 @@ class Queries:
         run_in_pieces(fill, n_queries, max(1, PIECE_ROWS * n_queries // len(self._ranked)), n_threads)
 
     def _fill(self, pairs: Array, scores: Array, first: int, stop: int) -> None:
-        _fill(*self._fixed, np.empty((6, len(self._fixed[-1]))), pairs, scores, first, stop)
+        _fill(*self._fixed, np.empty((7, len(self._fixed[-1]))), pairs, scores, first, stop)
 
 
 @kernel
@@ -54,20 +54,21 @@ def _fill(
     stop: int,
 ) -> None:
     scores, gains, gradients, hessians = at(scratch[0], 0), at(scratch[1], 0), at(scratch[2], 0), at(scratch[3], 0)
-    pulls, bends, discounts = at(scratch[4], 0), at(scratch[5], 0), at(all_discounts, 0)
+    pulls, bends, odds, discounts = at(scratch[4], 0), at(scratch[5], 0), at(scratch[6], 0), at(all_discounts, 0)
     for query in range(first, stop):
         rows, size, total = at(ranked, start[query]), start[query + 1] - start[query], 0.0
         _sort_by_score(rows, size, at(row_scores, 0))
         for place in range(size):
             scores[place], gains[place] = row_scores[rows[place]], row_gains[rows[place]]
-            gradients[place] = hessians[place] = 0.0
+        for place in range(size):
+            gradients[place], hessians[place], odds[place] = 0.0, 0.0, rough_exp(scores[place] - scores[0])
         is_level = scores[0] == scores[size - 1]
         for upper in range(min(size, TOP_PLACES)):
-            score, gain, discount = scores[upper], gains[upper], discounts[upper]
+            score, gain, discount, own_odds = scores[upper], gains[upper], discounts[upper], odds[upper]
             for lower in range(upper + 1, size):
                 gap, swap = score - scores[lower], (gain - gains[lower]) * (discount - discounts[lower])
                 swap = where(is_level, swap, swap / (SCORE_GAP + gap))
-                wrong = 1 / (1 + exp(where(swap > 0, gap, -gap)))
+                wrong = where(swap > 0, odds[lower], own_odds) / (own_odds + odds[lower])
                 pulls[lower], bends[lower] = swap * wrong, abs(swap) * wrong * (1 - wrong)
             gradient, hessian = gradients[upper], hessians[upper]
             for lower in range(upper + 1, size):  # Apart, because sums in a fixed order do not vectorise.

@@ -15,7 +15,6 @@ from treekiln.trainer.candidates import (
     CATEGORY_SET,
     LEFT_GRADIENTS,
     LEFT_PACKED,
-    NUMERIC,
     Candidates,
     list_candidates,
     mark_left,
@@ -23,7 +22,7 @@ from treekiln.trainer.candidates import (
 )
 from treekiln.trainer.constraints import best_step, may_use, saving
 from treekiln.trainer.histograms import finish_feature
-from treekiln.trainer.table import NONE
+from treekiln.trainer.sieve import may_beat, start_sieve
 from treekiln.trainer.workspace import Record, Workspace, cells_of, count_in, hessian_in, new_task
 
 MIN_TASK_CELLS = 4000
@@ -125,25 +124,32 @@ def plan_scanning(work: Workspace) -> None:
 
 @helper
 def scan(work: Workspace, task: Record, thread: int) -> None:
-    tree = work.tree[0]
+    tree, n_groups = work.tree[0], n_groups_of(work.tree[0])
+    can_sift = n_groups == tree.n_open and not tree.bounded
+    for group in range(n_groups):
+        start_sieve(work.sieves[thread, group], tree, work.nodes[work.open_nodes[group]])
     for drawn in range(task.first, task.last + 1):
         feature = work.features[drawn]
         finish_feature(work, feature)
-        for group in range(n_groups_of(tree)):
-            members, best = work.open_nodes[group : group_end(tree, group)], 0
-            first = work.nodes[members[0]]
-            if len(members) > 1 or not _is_too_sparse(work, first, feature):
-                cells, own = cells_of(work, first.slot, feature), work.table.features[feature]
-                # Two numbers and no gap make one candidate. Thousands of one-hot columns cannot afford the loops.
-                if len(members) == 1 and own.n_bins == 3 and not own.is_category and cells[5] == 0:
-                    best = ranked_gain(surplus_of(work, members[0], feature, NUMERIC, cells[0], cells[1]), 0)
-                else:
-                    best = _best_candidate(work, members, feature, thread)
-            record_choice(work.choices[group, drawn], best)
+        for group in range(n_groups):
+            choice, sieve, node = (
+                work.choices[group, drawn],
+                work.sieves[thread, group],
+                work.nodes[work.open_nodes[group]],
+            )
+            choice.gain, own = 0.0, work.table.features[feature]
+            if (
+                not can_sift
+                or own.is_category
+                or may_beat(sieve, tree, node, cells_of(work, node.slot, feature), own.n_bins)
+            ):
+                record_choice(choice, _best_candidate(work, group, feature, thread))
+                sieve.gain = max(sieve.gain, choice.gain)
 
 
-@inlined
-def _best_candidate(work: Workspace, members: Array, feature: int, thread: int) -> int:
+@helper
+def _best_candidate(work: Workspace, group: int, feature: int, thread: int) -> int:
+    members = work.open_nodes[group : group_end(work.tree[0], group)]
     sums = at(work.int_scratch[thread, LEFT_GRADIENTS], 0), at(work.int_scratch[thread, LEFT_PACKED], 0)
     candidates, gains, best = list_candidates(work, members, feature, thread), at(work.float_scratch[thread], 0), 0
     for member in range(len(members)):
@@ -154,17 +160,6 @@ def _best_candidate(work: Workspace, members: Array, feature: int, thread: int) 
         else:
             best = _add_gains(parent, sums, count, gains, member > 0, False)
     return best
-
-
-@inlined
-def _is_too_sparse(work: Workspace, node: Record, feature: int) -> bool:
-    """Whether too few rows lie outside the feature's usual bin to make a leaf."""
-    tree, usual_bin = work.tree[0], work.table.features[feature].usual_bin
-    if usual_bin == NONE:
-        return False
-    return bool(
-        count_in(tree, node.packed - cells_of(work, node.slot, feature)[2 * usual_bin + 1]) < tree.min_samples_leaf
-    )
 
 
 @inlined

@@ -7,8 +7,9 @@ A histogram has a cell for each bin of each feature. The table says which cells 
 The usual bin's sums are what the other bins leave of the node's total.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from treekiln.core.aliases import Array
 from treekiln.core.forest import offsets_of
 
 NONE = -1
+WORD_BYTES = 8
+MAX_DOUBLED_BYTES = 1 << 29
 FEATURE = np.dtype(
     [
         (name, "i8")
@@ -39,12 +42,14 @@ class BinnedTable(NamedTuple):
 
     features: Array  # FEATURE records. `usual_bin` is NONE for plain ones; `column` is n_columns for listed ones.
     by_row: Array  # (n_rows, n_columns), for histograms
-    by_column: Array  # (n_columns, n_rows), for routing rows
+    by_column: (
+        Array  # (n_columns, n_rows), for routing rows faster; (0, n_rows) if the table is too large for two copies
+    )
     column_start: Array  # (n_columns + 2,) each column's first cell. The lists' cells follow, after one for the total.
     row_start: Array  # (n_rows + 1,) each row's share of `row_cells`; (1,) if nothing is listed
     row_cells: Array
     entry_rows: Array  # for each listed feature in turn, the rows that are not in its usual bin
-    entry_bins: Array
+    entry_bins: Array  # uint16
 
 
 def plain_table(features: Sequence[FeatureBins], n_rows: int) -> BinnedTable:
@@ -57,8 +62,14 @@ def plain_table(features: Sequence[FeatureBins], n_rows: int) -> BinnedTable:
     column_start = offsets_of(np.append(records["n_bins"], 0))
     records["column"], records["first_cell"], records["usual_bin"] = np.arange(len(features)), column_start[:-2], NONE
     bin_type = np.uint8 if records["n_bins"].max() <= 256 else np.uint16
-    by_row, by_column = np.empty((n_rows, len(features)), bin_type), np.empty((len(features), n_rows), bin_type)
+    by_row = empty_bins((n_rows, len(features)), bin_type)
+    by_column = empty_bins((len(features) * (by_row.nbytes <= MAX_DOUBLED_BYTES), n_rows), bin_type)
     nothing = np.empty(0, np.uint32)
     return BinnedTable(
-        records, by_row, by_column, column_start, np.zeros(1, np.int64), nothing, nothing, np.empty(0, bin_type)
+        records, by_row, by_column, column_start, np.zeros(1, np.int64), nothing, nothing, np.empty(0, np.uint16)
     )
+
+
+def empty_bins(shape: tuple[int, int], dtype: Any) -> Array:
+    """Kernels read bins by the word, so there is room for two past the end."""
+    return np.empty(math.prod(shape) + 2 * WORD_BYTES, dtype)[: -2 * WORD_BYTES].reshape(shape)

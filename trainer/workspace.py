@@ -1,7 +1,8 @@
 """The grower's memory: a few arrays of records, allocated once and reused for every tree.
 
 A histogram cell is two int64s: the gradient sum, and the hessian sum shifted above the row count. Sums are
-fixed-point, so they are exact in any order: subtraction loses nothing, and threads cannot change the model.
+fixed-point, so they are exact in any order: subtraction loses nothing, and threads cannot change the model. A
+finished histogram holds running totals for each numeric feature, up to its missing bin.
 """
 
 from typing import Any, NamedTuple
@@ -18,12 +19,12 @@ from treekiln.trainer.table import BinnedTable
 
 Record = Any  # One element of a structured array.
 
-START, BUILD, SCAN, ROUTE, PLACE, SCORE, DONE = range(7)  # the grower's steps
-MAX_SCORE_TASKS = 64
+START, NARROW, BUILD, SCAN, ROUTE, PLACE, VALUED, SCORE, DONE = range(9)  # the grower's steps
+MAX_BLOCK_TASKS = 512
+BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits them.
 MAX_SET_SIZE = 32  # categories on the left of a split
-CHUNK_ROWS = 2040  # rows whose gradients are gathered together
-PAIRS_AHEAD = 128  # how far past its rows a task reads `order`, to prefetch
-MIN_NARROW_ROWS = 1000  # With fewer, or with many cells, flushing narrow cells costs more than they save.
+CHUNK_ROWS = 1023  # rows whose bins and gradients are gathered together
+BLOCK_WORDS = 8  # of a row's bins, gathered together
 HISTOGRAM_BUDGET = 1 << 29  # Past these bytes, a leaf's histogram is rebuilt when needed instead of kept.
 
 
@@ -53,7 +54,7 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
 
 TREE = _record(
     "oblivious by_depth max_leaves max_depth min_samples_leaf min_category_rows n_threads batch_size reserved_slots "
-    "bounded row_width min_narrow_rows coarse count_bits output n_features n_columns n_drawn "
+    "bounded bin_bytes n_stored row_width min_narrow_rows coarse count_bits output n_features n_columns n_drawn "
     "step n_tasks n_nodes n_leaves n_frontier n_batch n_builds n_open n_free_slots level",
     "min_child_weight min_split_gain reg_lambda reg_alpha learning_rate max_step category_smoothing "
     "gradient_unit hessian_unit",
@@ -69,6 +70,7 @@ BUILD_JOB = _record("node sibling first_spare n_spare")
 TASK = _record(
     "node slot start stop first last n_left left_to right_to"
 )  # `first` to `last`: drawn columns or features
+SIEVE = _record("", "gain hessian penalty slope floor per_gain")  # see sieve.py
 CHOICE = _record("candidate", "gain")
 SPLIT = _record("node feature bin missing_left left right", "gain")
 LEAF = _record("node n_rows", "value")
@@ -76,9 +78,9 @@ LEAF = _record("node n_rows", "value")
 
 class Workspace(NamedTuple):
     tree: Array  # one TREE: the rules and the progress
-    table: BinnedTable
+    table: BinnedTable  # with its bins as bytes, so that one kernel serves both widths
     constraints: Constraints
-    pairs: Array  # (n_outputs, n_rows, 2) gradients and hessians
+    pairs: Array  # (n_outputs, n_rows): two float32s, the gradient and the hessian, or else a narrow cell
     raw_scores: Array  # (n_outputs, n_rows)
     features: Array  # those drawn for this tree, ascending
     columns: Array  # theirs, ascending
@@ -100,7 +102,9 @@ class Workspace(NamedTuple):
     leaves: Array
     int_scratch: Array  # (n_threads, 4, size)
     float_scratch: Array  # (n_threads, 2, size)
-    pair_scratch: Array  # (n_threads, 2 * CHUNK_ROWS)
+    sieves: Array  # (n_threads, n_groups)
+    cell_scratch: Array  # (n_threads, 3, CHUNK_ROWS): a chunk's pairs, and then its wide cells
+    word_scratch: Array  # (n_threads, BLOCK_WORDS, CHUNK_ROWS), and padding: a chunk's bins
     side_scratch: Array  # (n_threads, BUNDLE_CELLS)
     column_scratch: Array  # (n_threads, n_rows) if any feature is listed; zero between tasks
 
@@ -124,7 +128,7 @@ def allocate(
     # An oblivious level is scanned as a whole, so it keeps every histogram.
     reserved_slots = 0 if oblivious else 2 * batch_size
     n_slots = reserved_slots + (max_leaves if oblivious else min(max_leaves, HISTOGRAM_BUDGET // (8 * slot_size)))
-    scratch_size = -(-2 * max(max_bins, CHUNK_ROWS // 3) // 8) * 8
+    scratch_size, n_groups = -(-2 * max(max_bins, MAX_SET_SIZE + 1) // 8) * 8, 1 if oblivious else 2 * batch_size
 
     tree = np.zeros(1, TREE)
     derived = {"oblivious": oblivious, "by_depth": rules.growth != "leafwise", "max_leaves": max_leaves}
@@ -132,7 +136,9 @@ def allocate(
     derived |= {
         "bounded": rules.reg_alpha > 0 or constraints.directions.any(),
         "row_width": row_width,
-        "min_narrow_rows": max(MIN_NARROW_ROWS, 4 * n_cells // row_width),
+        "bin_bytes": table.by_row.itemsize,
+        "n_stored": n_columns,
+        "min_narrow_rows": n_cells // row_width,  # With fewer, flushing narrow cells costs more than they save.
     }
     sizes = {"n_threads": n_threads, "batch_size": batch_size, "reserved_slots": reserved_slots}
     for name, value in (rules._asdict() | derived | sizes).items():
@@ -140,13 +146,13 @@ def allocate(
             tree[name] = value
     return Workspace(
         tree=tree,
-        table=table,
+        table=table._replace(by_row=table.by_row.view(np.uint8), by_column=table.by_column.view(np.uint8)),
         constraints=constraints,
-        pairs=pairs,
+        pairs=pairs.view(np.int64).reshape(raw_scores.shape),
         raw_scores=raw_scores,
         features=np.arange(n_features),
         columns=np.arange(n_columns + 1),
-        order=np.zeros(n_rows + PAIRS_AHEAD + 1, np.uint32),
+        order=np.zeros(n_rows + CHUNK_ROWS, np.uint32),
         routed=np.empty(n_rows, np.uint32),
         nodes=np.zeros(n_nodes, NODE),
         node_sets=np.full((n_nodes, constraints.feature_sets.shape[1]), -1, np.int64),
@@ -155,18 +161,20 @@ def allocate(
         batch=np.zeros(max_leaves + 1, np.int64),
         builds=np.zeros(2 * batch_size, BUILD_JOB),
         open_nodes=np.zeros(2 * batch_size, np.int64),
-        choices=np.zeros((1 if oblivious else 2 * batch_size, n_features), CHOICE),
+        choices=np.zeros((n_groups, n_features), CHOICE),
         histograms=aligned_zeros((n_threads + n_slots, slot_size), np.int64),
         narrow_sums=aligned_zeros((n_threads, slot_size // 2 + 8), np.int64),
         free_slots=np.zeros(n_slots, np.int64),
-        tasks=np.zeros(2 * batch_size + 2 * n_threads + MAX_SCORE_TASKS, TASK),
+        tasks=np.zeros(2 * batch_size + 2 * n_threads + MAX_BLOCK_TASKS, TASK),
         splits=np.zeros(max_leaves, SPLIT),
         leaves=np.zeros(max_leaves, LEAF),
         int_scratch=aligned_zeros((n_threads, 4, scratch_size), np.int64),
         float_scratch=aligned_zeros((n_threads, 2, scratch_size), np.float64),
-        pair_scratch=aligned_zeros((n_threads, 2 * CHUNK_ROWS), np.float32),
+        sieves=np.zeros((n_threads, n_groups + 2), SIEVE),  # The spare ones keep threads off each other's cache lines.
+        cell_scratch=aligned_zeros((n_threads, 3, CHUNK_ROWS + 1), np.int64),
+        word_scratch=aligned_zeros((n_threads, BLOCK_WORDS, CHUNK_ROWS + 9), np.int64),
         side_scratch=np.zeros((n_threads, BUNDLE_CELLS), np.uint8),
-        column_scratch=np.zeros((n_threads, len(table.row_start) - 1), table.by_column.dtype),
+        column_scratch=np.zeros((n_threads, len(table.row_start)), np.uint8),
     )
 
 
@@ -188,6 +196,16 @@ def count_in(tree: Record, packed: int) -> int:
 @inlined
 def hessian_in(tree: Record, packed: int) -> float:
     return float((packed >> tree.count_bits) * tree.hessian_unit)
+
+
+@inlined
+def plan_blocks(work: Workspace) -> None:
+    """A task for each block of row numbers."""
+    n_rows = len(work.routed)
+    task_rows = max(BLOCK_ROWS, -(-n_rows // MAX_BLOCK_TASKS))
+    for start in range(0, n_rows, task_rows):
+        task = new_task(work)
+        task.start, task.stop = start, min(start + task_rows, n_rows)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean
 
-from common import print_header, print_row
+from common import distinct, draw_ratios, having, print_header, print_row
 
 LARGE = 1000
 
@@ -13,14 +13,6 @@ def fastest_peer(seconds):
 
 def ratio(cell):
     return fastest_peer(cell["seconds"])[1] / cell["seconds"]["treekiln"]
-
-
-def distinct(cells, key):
-    return list(dict.fromkeys(cell[key] for cell in cells))
-
-
-def having(cells, **wanted):
-    return [cell for cell in cells if cell.items() >= wanted.items()]
 
 
 def spread(cells):
@@ -64,17 +56,11 @@ def print_tables(cells):
 
 
 def draw_chart(cells, path):
-    import matplotlib.pyplot as plt
-
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "treekiln", "font.size": 9})
     cells = having(cells, form=cells[0]["form"], threads=cells[0]["threads"])
-    figure, panels = plt.subplots(1, 2, figsize=(10, 4.2), sharey=True, layout="constrained")
-    for panel, batch in zip(panels, (cells[0]["batch"], cells[-1]["batch"]), strict=True):
-        drawn = having(cells, batch=batch)[::-1]
-        bars = panel.barh([cell["model"] for cell in drawn], list(map(ratio, drawn)), color="#b4532a")
-        panel.bar_label(bars, [f"{ratio(cell):.1f}x {fastest_peer(cell['seconds'])[0]}" for cell in drawn], padding=3)
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(title=f"Batch of {batch:,}", xlabel="times as fast as the fastest peer")
-        panel.margins(x=0.35, y=0.02)
-        panel.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    panels = {
+        f"Batch of {batch:,}": {
+            cell["model"]: (ratio(cell), fastest_peer(cell["seconds"])[0]) for cell in having(cells, batch=batch)
+        }
+        for batch in (cells[0]["batch"], cells[-1]["batch"])
+    }
+    draw_ratios(panels, path)

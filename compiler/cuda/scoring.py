@@ -42,7 +42,7 @@ def score_rows(
             _add_trees(tables, rows[row], at(shared, cuda.threadIdx.x * scratch.n_codes), scores, stride)
         for output in range(n_outputs):
             scores[output * stride] = scores[output * stride] / divisor * scale
-        apply_link(link, scores, n_outputs, stride, 1)
+        apply_link(link, scores, n_outputs, stride, 1, False)
         for output in range(n_outputs):
             out[row * n_outputs + output] = scores[output * stride]
 

@@ -63,10 +63,10 @@ def read_headerless_csv(data: bytes) -> Table:
     return next(_tables([data], layout, drop_empty_rows=False))
 
 
-def stream_csv(head: bytes, rest: BinaryIO, expected: Sequence[str]) -> Iterator[Table]:
-    """The same for prediction, a part at a time. `head` is the file's first HEAD_BYTES."""
+def stream_csv(head: bytes, rest: BinaryIO, expected: Sequence[str], drop_empty_rows: bool) -> Iterator[Table]:
+    """The same as `read_csv`, a part at a time. `head` is the file's first HEAD_BYTES."""
     layout = find_layout(head, expected)
-    return _tables(_whole_rows(head[layout.data_start :], rest, layout), layout, drop_empty_rows=False)
+    return _tables(_whole_rows(head[layout.data_start :], rest, layout), layout, drop_empty_rows)
 
 
 def _whole_rows(data: bytes, rest: BinaryIO, layout: Layout) -> Iterator[bytes]:

@@ -14,9 +14,9 @@ from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
 from treekiln.core.errors import DataError, listing, quote
 from treekiln.core.schema import Column, Schema
 from treekiln.core.tables.sources import Source, as_table, beside, n_rows_of
-from treekiln.core.tables.table import Cells, Table
+from treekiln.core.tables.table import Cells, FileColumn, Table
 
-BATCH_VALUES = 1 << 22
+BATCH_VALUES, TABLE_VALUES = 1 << 22, 1 << 20  # A table's batches are copies, and so take memory.
 FEW_ROWS = 32  # Reading each is quicker than finding the distinct ones.
 _COMMA_NUMBER = re.compile(r"\s*[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?\s*")
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")
@@ -34,16 +34,26 @@ class FeatureBatches:
         table = as_table(source)
         _refuse_doubtful_header(schema, table)
         positions = schema.locate(table.names, len(table.columns))
-        self._encoded = {
+        self._encoded: dict[int, Any] = {
             index: _encode(column, table, positions[index], numbers_are)
             for index, column in enumerate(schema.columns)
             if self._matrix is None or not column.takes_matrix(numbers_are)
         }
 
     def __iter__(self) -> Iterator[Array]:
-        size = max(1, BATCH_VALUES // self._schema.n_features)
-        for start in range(0, max(self.n_rows, 1), size):
-            yield self._schema.with_derived(self._columns_of(slice(start, start + size)))
+        in_file = {index: each for index, each in self._encoded.items() if isinstance(each, FileColumn)}
+        size = max(1, (TABLE_VALUES if self._matrix is None else BATCH_VALUES) // self._schema.n_features)
+        slices = (slice(start, start + size) for start in range(0, max(self.n_rows, 1), size))
+        return map(
+            self._schema.with_derived, self._parts_of_file(in_file) if in_file else map(self._columns_of, slices)
+        )
+
+    def _parts_of_file(self, in_file: dict[int, FileColumn]) -> Iterator[Array]:
+        first = 0
+        for numbers in next(iter(in_file.values())).file.numbers([each.position for each in in_file.values()]):
+            read, rows = dict(zip(in_file, numbers, strict=True)), slice(first, first + len(numbers[0]))
+            yield np.array([read[at] if at in read else each[rows] for at, each in self._encoded.items()], np.float64).T
+            first = rows.stop
 
     def as_sparse(self) -> Any:
         """All features as one CSC matrix, if the source is sparse and what it leaves out are zeros. Else None."""
@@ -90,9 +100,11 @@ def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
         )
 
 
-def _encode(column: Column, table: Table, position: int, numbers_are: CategoryNumbers | None) -> Array:
+def _encode(column: Column, table: Table, position: int, numbers_are: CategoryNumbers | None) -> Array | FileColumn:
     values = table.columns[position]
     if column.kind == "number":  # Plain numbers need no trip through Arrow.
+        if isinstance(values, FileColumn):
+            return values
         if hasattr(values, "to_arrow") and (values.dtype.is_float() or values.dtype.is_integer()):
             values = values.to_numpy()
         if type(values) is np.ndarray and values.dtype.kind in "fiub":
@@ -113,7 +125,7 @@ def encode_column(
             )
         return numbers_of(cells)
     if column.kind == "date" and cells.is_date:
-        unit = getattr(cells.array.type, "unit", "ms")
+        unit = getattr(cells.type, "unit", "ms")
         ticks = cells.array.cast(pa.timestamp(unit), safe=False).cast(pa.int64())
         seconds: Array = _floats(ticks) / _TICKS_PER_SECOND[unit]
         return seconds
@@ -127,7 +139,7 @@ def numbers_of(cells: Cells) -> Array:
 
 def plain_numbers(cells: Cells) -> Array | None:
     """The column as floats, if Arrow can convert all of it."""
-    if pa.types.is_decimal(cells.array.type):  # Arrow's direct conversion does not round correctly.
+    if pa.types.is_decimal(cells.type):  # Arrow's direct conversion does not round correctly.
         return _floats(cells.array.cast(pa.string()))
     if cells.is_number:
         return _floats(cells.array)
@@ -160,7 +172,7 @@ def _floats(array: Any) -> Array:
 
 
 def _read(cells: Cells, read: Callable[[Any], float]) -> Array:
-    if cells.is_text and len(cells.array) <= FEW_ROWS:
+    if cells.is_text and len(cells.stored) <= FEW_ROWS:
         with contextlib.suppress(BadCell):  # The way below reports it.
             return np.array(list(map(read, cells.array.to_pylist())), np.float64)
     values, positions = cells.read_each(read)

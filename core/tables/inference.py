@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
@@ -36,8 +35,8 @@ _OR_CATEGORICAL = "If the column holds categories, name it in `categorical`."
 
 def infer_column(cells: Cells, categorical: bool = False) -> Column:
     if not (cells.is_text or cells.is_number or cells.is_date):
-        raise unusable(cells.name, str(cells.array.type))
-    if (cells.is_text or pa.types.is_null(cells.array.type)) and cells.array.null_count == len(cells.array):
+        raise unusable(cells.name, str(cells.type))
+    if cells.is_blank:
         return Column(name=cells.name, kind="category")  # Nothing is known of it, so any later value must be accepted.
     if not categorical and not cells.declared_category:
         if cells.is_number or (cells.is_text and _spells_numbers(cells)):
@@ -56,6 +55,16 @@ def _spells_numbers(cells: Cells) -> bool:
         if failed.any():
             _refuse_mistakes(cells, values, positions, numbers, failed)
             return False
+    return _are_quantities(cells, numbers)
+
+
+def plain_quantities(cells: Cells) -> Array | None:
+    """A part of a column as floats, unless only the whole column can tell what it holds."""
+    numbers = None if cells.declared_category else plain_numbers(cells)
+    return numbers if numbers is None or cells.is_number or cells.is_blank or _are_quantities(cells, numbers) else None
+
+
+def _are_quantities(cells: Cells, numbers: Array) -> bool:
     if _has_fractions(numbers):
         return True
     return cells.untyped and not pc.any(pc.match_substring_regex(cells.array, f"^{ZERO_PADDED}$")).as_py()

@@ -16,7 +16,7 @@ def parts_of(data: Any, expected: Sequence[str], max_rows: int) -> Iterator[tupl
     """Each part with the number of its first row. There is always one, though it may be empty."""
     first_row = 0
     for source in (
-        _stream(Path(data), expected, max_rows)
+        stream_file(Path(data), expected, max_rows)
         if isinstance(data, str | os.PathLike)
         else [open_source(data, expected)]
     ):
@@ -33,12 +33,12 @@ def parts_of(data: Any, expected: Sequence[str], max_rows: int) -> Iterator[tupl
         first_row += n_rows
 
 
-def _stream(path: Path, expected: Sequence[str], max_rows: int) -> Iterator[Source]:
+def stream_file(path: Path, expected: Sequence[str], max_rows: int, drop_empty_rows: bool = False) -> Iterator[Source]:
     with opened(path) as file:
         head = file.read(HEAD_BYTES)
         if not binary_files.is_binary(head):
             refuse_other_formats(head)
-            yield from stream_csv(head, file, expected)
+            yield from stream_csv(head, file, expected, drop_empty_rows)
         elif len(head) < HEAD_BYTES or not file.seekable():
             yield open_source(head + file.read(), expected)
         else:

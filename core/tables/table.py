@@ -20,31 +20,51 @@ class Cells(NamedTuple):
     """One column."""
 
     name: str
-    array: Any  # a pyarrow Array
+    stored: Any  # a pyarrow Array, which may be dictionary-encoded if its dictionary has no nulls and no repeats
     untyped: bool = False  # Text whose type must be inferred, as in a CSV file.
     declared_category: bool = False
     semicolons: bool = False  # From a file separated by them, where a comma in a number is the decimal mark.
 
     @property
+    def type(self) -> Any:
+        return self.stored.type.value_type if self._is_coded else self.stored.type
+
+    @property
+    def array(self) -> Any:
+        return self.stored.dictionary_decode() if self._is_coded else self.stored
+
+    @property
+    def _is_coded(self) -> bool:
+        return isinstance(self.stored, pa.DictionaryArray)
+
+    @property
     def is_text(self) -> bool:
-        return bool(self.array.type in (pa.string(), pa.large_string()))
+        return bool(self.type in (pa.string(), pa.large_string()))
 
     @property
     def is_number(self) -> bool:
         checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
-        return any(check(self.array.type) for check in checks)
+        return any(check(self.type) for check in checks)
 
     @property
     def is_date(self) -> bool:
-        return bool(pa.types.is_timestamp(self.array.type) or pa.types.is_date(self.array.type))
+        return bool(pa.types.is_timestamp(self.type) or pa.types.is_date(self.type))
+
+    @property
+    def is_blank(self) -> bool:
+        """Neither its type nor its cells say what it holds."""
+        return bool((self.is_text or pa.types.is_null(self.type)) and self.stored.null_count == len(self.stored))
 
     def distinct(self) -> tuple[list[Any], Array]:
         """The distinct values, None among them, and each row's position in that list."""
         try:
-            encoded = pc.dictionary_encode(self.array, null_encoding="encode")
-            return encoded.dictionary.to_pylist(), encoded.indices.fill_null(0).to_numpy()
+            encoded = pc.dictionary_encode(
+                self.stored.indices if self._is_coded else self.stored, null_encoding="encode"
+            )
+            values = self.stored.dictionary.take(encoded.dictionary) if self._is_coded else encoded.dictionary
+            return values.to_pylist(), encoded.indices.fill_null(0).to_numpy()
         except (pa.ArrowException, OverflowError, ValueError):
-            raise unusable(self.name, str(self.array.type)) from None
+            raise unusable(self.name, str(self.type)) from None
 
     def read_each(self, read: Callable[[Any], Any]) -> tuple[list[Any], Array]:
         """Like `distinct`, with a cell reader applied once to each value."""
@@ -75,6 +95,17 @@ class LazyColumns(Sequence[Any]):
 
     def __getitem__(self, position: Any) -> Any:
         return self._column_at(range(self._width)[position])
+
+
+@dataclass(frozen=True)
+class FileColumn:
+    """Plain numbers that were left in a long file."""
+
+    file: Any  # see long_files.py
+    position: int
+
+    def to_arrow(self) -> Any:
+        return self.file.column(self.position)
 
 
 @dataclass(frozen=True)
@@ -112,7 +143,9 @@ def cells_of(name: str, values: Any) -> Cells:
     try:
         if declared_category := pa.types.is_dictionary(array.type):
             array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
-            array = array.cast(array.type.value_type)
+            array = array.chunk(0) if getattr(array, "num_chunks", 0) == 1 else array
+            if not _is_worth_keeping_coded(array):
+                array = array.cast(array.type.value_type)
         if (plain := _plain(array.type)) != array.type:
             array = array.cast(plain)
     except pa.ArrowException:
@@ -120,6 +153,13 @@ def cells_of(name: str, values: Any) -> Cells:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return Cells(name, array, untyped, declared_category)
+
+
+def _is_worth_keeping_coded(array: Any) -> bool:
+    """Finding the distinct codes is far quicker than finding the distinct texts."""
+    if isinstance(array, pa.ChunkedArray) or len(array.dictionary) >= len(array):
+        return False
+    return bool(pc.count_distinct(array.dictionary).as_py() == len(array.dictionary))
 
 
 def _as_arrow(values: Any) -> Any:

@@ -139,7 +139,7 @@ def _holds_quantities(cells: Cells) -> bool:
         raise DataError(
             f"The target {quote(cells.name)} holds dates. Convert it to a number, such as days.", cells.name
         )
-    if pa.types.is_boolean(cells.array.type) or kind != "number":
+    if pa.types.is_boolean(cells.type) or kind != "number":
         return False
     numbers = _finite_numbers(cells)
     if len(np.unique(numbers[:1000])) > MAX_GUESSED_CLASSES or (np.floor(numbers) != numbers).any():

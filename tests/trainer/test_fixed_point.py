@@ -8,9 +8,9 @@ import treekiln as tk
 from treekiln.core.metrics import Truth
 from treekiln.trainer import driver
 from treekiln.trainer.binning import bin_table
+from treekiln.trainer.cells import COARSE_BITS, MAX_NARROW_ROWS
 from treekiln.trainer.constraints import pack_constraints
 from treekiln.trainer.gradients import Gradients
-from treekiln.trainer.histograms import COARSE_BITS, MAX_NARROW_ROWS
 from treekiln.trainer.objectives import LOSSES, Loss
 from treekiln.trainer.table import FeatureBins
 from treekiln.trainer.workspace import TreeRules

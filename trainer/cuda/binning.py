@@ -17,7 +17,7 @@ from treekiln.trainer.table import BinnedTable, FeatureBins, plain_table
 def bin_on_gpu(batches: Iterable[Array], n_rows: int, bins: Sequence[FeatureBins], n_threads: int) -> BinnedTable:
     """A plain table whose `by_column` is on the GPU. Its `by_row` has only the right shape."""
     table, sources = plain_table(bins, n_rows), np.array([each.feature for each in bins])
-    by_column, values = empty(table.by_column.shape, table.by_column.dtype), None
+    by_column, values = empty(table.by_row.T.shape, table.by_row.dtype), None
     rules = [upload(each) for each in (sources, table.features, *pack_ladders([each.values for each in bins]))]
     for first, batch in placed_batches(batches, n_rows, sources):
         if values is None or values.dtype != batch.dtype or values.nbytes < batch.nbytes:

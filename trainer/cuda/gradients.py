@@ -7,8 +7,8 @@ from treekiln.core.cuda.kernels import gpu_kernel, thread_range
 from treekiln.core.cuda.memory import DeviceArray
 from treekiln.core.links import SOFTMAX, apply_link
 from treekiln.core.simd import at
+from treekiln.trainer.cells import cell_of, scales_of
 from treekiln.trainer.gradients import PIECE_ROWS, SUM_LANES
-from treekiln.trainer.histograms import cell_of, scales_of
 from treekiln.trainer.objectives import TWEEDIE, derivatives, tweedie_derivatives
 
 LOADS_AHEAD = 16
@@ -32,7 +32,7 @@ def compute_pairs(
         truth, weight = target[row], np.float64(np.float32(weights[row]))
         for output in range(n_outputs):
             values[output * stride] = raw_scores[output, row]
-        apply_link(link, values, n_outputs, stride, 1)
+        apply_link(link, values, n_outputs, stride, 1, True)
         for output in range(n_outputs):
             if family == TWEEDIE:
                 gradient, hessian = tweedie_derivatives(shape, raw_scores[0, row], values[0], truth)

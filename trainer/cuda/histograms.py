@@ -16,8 +16,8 @@ from treekiln.core.cuda.kernels import block_range, gpu_kernel, lane_range, thre
 from treekiln.core.cuda.memory import DeviceArray
 from treekiln.core.simd import Pointer, at
 from treekiln.trainer.batches import Batch, job_of
+from treekiln.trainer.cells import widened
 from treekiln.trainer.cuda.workspace import DeviceWork, SharedWork
-from treekiln.trainer.histograms import widened
 from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import cells_of
 
