@@ -62,7 +62,7 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> 
     `inputs` are the columns of an existing model, which stay in the table even if they have a role.
     """
     named = {role: name for role, name in given.items() if isinstance(name, str)}
-    source = open_for_training(table, [name for role, name in named.items() if role != "valid"] + [*inputs])
+    source = open_for_training(table, [name for role, name in named.items() if role != "valid"], inputs)
     n_rows = n_rows_of(source)
     if n_rows == 0:
         raise DataError("The table has no rows. Give at least one row below the header.")

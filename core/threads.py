@@ -48,6 +48,10 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)  # A forked child inherits the pool but not its threads.
 
 
+def start_on_pool(work: Callable[[int], object], thread: int) -> Future[object]:
+    return _pool().submit(work, thread)
+
+
 def run_on_threads(work: Callable[[int], object], n_threads: int) -> None:
     """Call `work(0)` here and `work(1)`, ... on the pool, and return when all have finished."""
     if n_threads == 1:
@@ -56,7 +60,7 @@ def run_on_threads(work: Callable[[int], object], n_threads: int) -> None:
     futures: list[Future[object]] = []
     try:
         try:
-            futures.extend(_pool().submit(work, thread) for thread in range(1, n_threads))
+            futures.extend(start_on_pool(work, thread) for thread in range(1, n_threads))
         finally:
             work(0)  # Even when interrupted: threads that have started may be waiting for this one.
     finally:

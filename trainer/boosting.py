@@ -11,7 +11,7 @@ from treekiln.core.errors import ParameterError
 from treekiln.core.links import linked
 from treekiln.core.params import Params
 from treekiln.core.progress import Callback, Progress
-from treekiln.core.threads import thread_count
+from treekiln.core.threads import run_on_threads, thread_count
 from treekiln.trainer.defaults import Plan
 from treekiln.trainer.driver import GrownTree, TreeGrower
 from treekiln.trainer.gradients import Gradients
@@ -20,6 +20,8 @@ from treekiln.trainer.objectives import leaf_step
 from treekiln.trainer.preparation import Prepared, starting_scores
 from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform
 from treekiln.trainer.training_set import TrainingSet
+
+SMALL_ROWS, SMALL_CELLS = 200_000, 1 << 16
 
 
 class Run(NamedTuple):
@@ -36,8 +38,8 @@ class Backend(Protocol):
     def start_round(self, key: int) -> None:
         """Compute the gradients, and draw the round's rows."""
 
-    def grow(self, output: int, features: Array) -> GrownTree:
-        """The tree's values are added to the scores."""
+    def grow(self, features: list[Array]) -> list[GrownTree]:
+        """A tree for each output, on its features. The trees' values are added to the scores."""
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         """All rows in each leaf of the tree that was grown last: the drawn, then the others, both ascending."""
@@ -58,8 +60,11 @@ class CpuBackend:
     def __init__(self, lesson: Lesson) -> None:
         self._lesson, self._scores, n_threads = lesson, lesson.scores, thread_count(lesson.params.threads)
         self._gradients = Gradients(lesson.loss, lesson.truth, n_threads, lesson.custom)
-        pairs = self._gradients.pairs
-        self._grower = TreeGrower(lesson.table, pairs, self._scores, lesson.rules, lesson.constraints, n_threads)
+        # On a small table, each thread does better to grow whole trees for classes of its own.
+        is_small = self._scores.shape[1] <= SMALL_ROWS and lesson.table.column_start[-1] <= SMALL_CELLS
+        n_growers = n_threads if is_small and lesson.loss.n_outputs >= 2 * n_threads else 1
+        arguments = lesson.table, self._gradients.pairs, self._scores, lesson.rules, lesson.constraints
+        self._growers = [TreeGrower(*arguments, n_threads // n_growers) for _ in range(n_growers)]
         self._drawn, self._kept = draw_rows(0, lesson.taught, 1), np.empty_like(self._scores)
 
     def start_round(self, key: int) -> None:
@@ -71,14 +76,22 @@ class CpuBackend:
         elif params.subsample < 1:
             self._drawn = draw_rows(key, taught, params.subsample)
 
-    def grow(self, output: int, features: Array) -> GrownTree:
-        return self._grower.grow(output, self._magnitudes[output], *self._drawn, features)
+    def grow(self, features: list[Array]) -> list[GrownTree]:
+        trees, outputs = {}, iter(range(len(features)))
+
+        def take_outputs(thread: int) -> None:
+            for output in outputs:
+                grower = self._growers[thread]
+                trees[output] = grower.grow(output, self._magnitudes[output], *self._drawn, features[output])
+
+        run_on_threads(take_outputs, len(self._growers))
+        return [trees[output] for output in range(len(features))]
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
-        return self._grower.leaf_rows(tree)
+        return self._growers[0].leaf_rows(tree)
 
     def add_values(self, tree: GrownTree) -> None:
-        self._grower.add_values(tree)
+        self._growers[0].add_values(tree)
 
     def scores(self, rows: Array | None = None) -> Array:
         return self._scores if rows is None else self._scores.take(rows, axis=1)
@@ -145,7 +158,7 @@ class Booster:
     def _grow_round(self, round_: int) -> list[GrownTree]:
         backend, n_outputs = self._backend, self._plan.loss.n_outputs
         backend.start_round(stream_key(self._params.seed, "rows", round_))
-        trees = [backend.grow(output, self._draw_features(round_ * n_outputs + output)) for output in range(n_outputs)]
+        trees = backend.grow([self._draw_features(round_ * n_outputs + output) for output in range(n_outputs)])
         if self._plan.loss.refits_leaves:
             self._refit(trees[0])
         return trees

@@ -5,6 +5,7 @@ counter, which takes far less time than waking a thread. The leader never waits 
 """
 
 import math
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,15 @@ from treekiln.core.aliases import Array
 from treekiln.core.atomics import atomic_add, atomic_load, compare_and_swap, yield_cpu
 from treekiln.core.jit import aligned_zeros, bind, kernel
 from treekiln.core.pinned import Pinned
-from treekiln.core.threads import run_on_threads
+from treekiln.core.threads import run_on_threads, start_on_pool
 from treekiln.trainer.cells import COARSE_BITS
-from treekiln.trainer.gradients import Magnitudes
+from treekiln.trainer.gradients import PIECE_ROWS, Magnitudes
 from treekiln.trainer.grower import advance, run_task
 from treekiln.trainer.table import BinnedTable
 from treekiln.trainer.workspace import DONE, START, VALUED, Constraints, TreeRules, Workspace, allocate
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
-SPINS_BEFORE_YIELD = 2000
+SPINS_BEFORE_YIELD, SPINS_BETWEEN_TREES = 20_000, 22_000  # Those that yield take a millisecond in all.
 MIN_VALUES_PER_THREAD = 50_000
 MIN_COARSE_ROWS = 50_000
 MAX_SPREAD = 64  # the peak over the mean
@@ -51,7 +52,10 @@ class TreeGrower:
         self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._pinned = Pinned(self._work)
-        self._drive = bind(_drive, self._pinned.type, self._counters, 0)
+        self._drive = bind(_drive, self._pinned.type, self._counters, 0, 0)
+        # A small table's trees follow each other too closely to be worth waking the helpers for each.
+        self._patience = SPINS_BETWEEN_TREES if raw_scores.shape[1] <= PIECE_ROWS else 0
+        self._helpers: dict[int, Future[object]] = {}
 
     def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
@@ -72,8 +76,20 @@ class TreeGrower:
         self._run()
 
     def _run(self) -> None:
-        self._counters[OVER] = 0
-        run_on_threads(lambda thread: self._drive(self._pinned.address, self._counters, thread), self._n_threads)
+        if not self._patience:
+            self._counters[OVER] = 0
+            run_on_threads(self._take_tasks, self._n_threads)
+            return
+        try:
+            self._counters[OVER] = 0
+            for thread in range(1, self._n_threads):
+                if thread not in self._helpers or self._helpers[thread].done():
+                    self._helpers[thread] = start_on_pool(self._take_tasks, thread)
+        finally:
+            self._take_tasks(0)
+
+    def _take_tasks(self, thread: int) -> None:
+        self._drive(self._pinned.address, self._counters, thread, self._patience if thread else 0)
 
 
 def start_tree(work: Workspace, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array) -> None:
@@ -111,9 +127,10 @@ def _unit(total: float, bits: int) -> float:
 
 
 @kernel
-def _drive(work: Workspace, counters: Array, thread: int) -> None:
+def _drive(work: Workspace, counters: Array, thread: int, patience: int) -> None:
+    """Once the tree is over, wait `patience` spins for another."""
     tree, spins = work.tree[0], 0
-    while not atomic_load(counters, OVER):
+    while spins < patience or not atomic_load(counters, OVER):
         unclaimed = atomic_load(counters, UNCLAIMED)
         if unclaimed > 0:
             if compare_and_swap(counters, UNCLAIMED, unclaimed, unclaimed - 1):

@@ -42,7 +42,7 @@ class Gradients:
         self._weight_ratio, self._n_rows = weight_spread(weights)
         self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
-        if self._weight_ratio == 1 and self._n_rows == len(weights):  # One tile of weights serves all.
+        if (self._weight_ratio, self._n_rows) == (1, len(weights)):  # One tile of weights serves all.
             weights = weights[:TILE_ROWS]
         arrays = (np.require(target, np.float64, "CAW"), weights.astype(np.float32), self.pairs, self._lanes, scratch)
         self._compute = functools.partial(_compute, LINKS.index(loss.link), loss.family, loss.shape, *arrays)
@@ -82,6 +82,8 @@ class Gradients:
 
 def weight_spread(weights: Array) -> tuple[float, int]:
     """The last two fields of `Magnitudes`."""
+    if weights.strides == (0,):  # None were given.
+        return 1.0, len(weights)
     lightest = weights.min() or weights.min(where=weights > 0, initial=np.inf)
     return float(weights.max()) / float(lightest), int(np.count_nonzero(weights))
 

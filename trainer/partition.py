@@ -121,9 +121,7 @@ def score(work: Workspace, task: Record) -> None:
             middle = node.start + count_in(tree, node.packed)
             for start, stop in ((node.start, middle), (middle, node.stop)):
                 first = _first_from(order, start, stop, task.start)
-                for index in range(
-                    first, _first_from(order, first, min(stop, first + task.stop - task.start), task.stop)
-                ):
+                for index in range(first, _first_from(order, first, stop, task.stop)):
                     scores[order[index]] += value
 
 

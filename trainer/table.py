@@ -42,9 +42,7 @@ class BinnedTable(NamedTuple):
 
     features: Array  # FEATURE records. `usual_bin` is NONE for plain ones; `column` is n_columns for listed ones.
     by_row: Array  # (n_rows, n_columns), for histograms
-    by_column: (
-        Array  # (n_columns, n_rows), for routing rows faster; (0, n_rows) if the table is too large for two copies
-    )
+    by_column: Array  # (n_columns, n_rows), to route rows faster; (0, n_rows) past MAX_DOUBLED_BYTES
     column_start: Array  # (n_columns + 2,) each column's first cell. The lists' cells follow, after one for the total.
     row_start: Array  # (n_rows + 1,) each row's share of `row_cells`; (1,) if nothing is listed
     row_cells: Array

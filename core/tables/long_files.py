@@ -22,11 +22,11 @@ KEPT_BYTES = 1 << 30  # Up to here, numbers are kept from the first reading.
 PART_ROWS = 1 << 15
 
 
-def open_for_training(data: Any, named: Sequence[str]) -> Source:
-    """`named` are the columns that the caller will ask for."""
+def open_for_training(data: Any, named: Sequence[str], inputs: Sequence[str]) -> Source:
+    """`named` are the columns that the caller will take out. They and `inputs` help to find a header."""
     if isinstance(data, str | os.PathLike) and _stamp_of(Path(data))[0] > LONG_BYTES:
-        return _LongFile(Path(data), named).table()
-    return open_source(data, named, training=True)
+        return _LongFile(Path(data), [*named, *inputs]).table(named)
+    return open_source(data, [*named, *inputs], training=True)
 
 
 @dataclass
@@ -40,15 +40,15 @@ class _Survey:
 
 
 class _LongFile:
-    def __init__(self, path: Path, named: Sequence[str]) -> None:
-        self._path, self._named, self._stamp = path, named, _stamp_of(path)
+    def __init__(self, path: Path, expected: Sequence[str]) -> None:
+        self._path, self._expected, self._stamp = path, expected, _stamp_of(path)
         self._numbers: list[dict[int, Array]] | None = None
 
-    def table(self) -> Source:
+    def table(self, named: Sequence[str]) -> Source:
         first = next(self._parts())
         if not isinstance(first, Table):  # A NumPy file.
-            return open_source(self._path, self._named, training=True)
-        wanted, positions = set(map(fold_name, self._named)), range(len(first.columns))
+            return open_source(self._path, self._expected, training=True)
+        wanted, positions = set(map(fold_name, named)), range(len(first.columns))
         held = {at for at in positions if fold_name(first.name_of(at)) in wanted or _numbers_in(first, at) is None}
         held |= {at for at in positions if first.cells(at).is_blank}  # It may be so throughout.
         survey = self._survey(held)
@@ -89,7 +89,7 @@ class _LongFile:
         return survey
 
     def _parts(self) -> Iterator[Any]:
-        for part in stream_file(self._path, self._named, PART_ROWS, drop_empty_rows=True):
+        for part in stream_file(self._path, self._expected, PART_ROWS, drop_empty_rows=True):
             if _stamp_of(self._path) != self._stamp:
                 raise DataError(f"{quote(str(self._path))} changed while it was being read. Train on a copy.")
             yield part

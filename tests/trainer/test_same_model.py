@@ -7,7 +7,7 @@ import pytest
 from same_forest import assert_same_forest
 
 import treekiln as tk
-from treekiln.trainer import boosting, driver, workspace
+from treekiln.trainer import boosting, driver, table, workspace
 
 GROWTHS = ["leafwise", "depthwise", "oblivious"]
 
@@ -57,6 +57,36 @@ def test_any_thread_count(growers, growth, shape, sampling, coarse):
     assert [grower._work.tree[["n_threads", "coarse"]].item() for grower in growers] == [(n, coarse) for n in (1, 2, 4)]
     assert_same_forest(two, one)
     assert_same_forest(four, one)
+
+
+def test_threads_that_each_take_their_own_classes(growers):
+    X, y = make_table(5000, 6, n_classes=7)
+    one, three = (grow_forest(X, y, colsample=0.7, subsample=0.8, threads=threads) for threads in (1, 3))
+    assert [grower._n_threads for grower in growers] == [1] * 4
+    assert_same_forest(three, one)
+
+
+@pytest.mark.parametrize("max_bin", [255, 600])
+def test_a_table_too_large_for_a_second_copy_of_its_bins(monkeypatch, max_bin):
+    X, y = make_table(3000, 11)
+    expected = grow_forest(X, y, max_bin=max_bin)
+    monkeypatch.setattr(table, "MAX_DOUBLED_BYTES", 0)
+    assert_same_forest(grow_forest(X, y, max_bin=max_bin), expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_sieve_never_changes_a_split(seed):
+    """The slightest L1 penalty turns it off."""
+    rng = np.random.default_rng(seed)
+    X, _ = make_table(1500, 9)
+    X[:, 4], X[:, 5] = X[:, 3], X[:, 5].round()  # ties, and few bins
+    y = np.nan_to_num(X[:, 1]) * X[:, 3] + rng.standard_t(2, len(X)) + rng.choice([0, 100]) * (X[:, 2] > 0)
+    weights = rng.lognormal(0, rng.choice([0, 3]), len(X))
+    params = {"reg_lambda": rng.choice([0, 1, 500]), "min_samples_leaf": int(rng.choice([10, 30, 100]))}
+    params |= {"min_split_gain": rng.choice([0, 1])}
+    sifted, plain = grow_forest(X, y, weights, **params), grow_forest(X, y, weights, reg_alpha=1e-300, **params)
+    assert sifted.feature.tolist() == plain.feature.tolist()
+    np.testing.assert_array_equal(sifted.threshold, plain.threshold)
 
 
 @pytest.mark.parametrize("growth", ["leafwise", "depthwise"])

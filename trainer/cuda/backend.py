@@ -24,6 +24,7 @@ class CudaBackend:
     def __init__(self, lesson: Lesson) -> None:
         loss, truth, (n_outputs, n_rows) = lesson.loss, lesson.truth, lesson.scores.shape
         self._lesson, self._spread = lesson, weight_spread(truth.weights)
+        weights = truth.weights[:1] if self._spread == (1, n_rows) else truth.weights
         self._n_threads = n_threads = thread_count(lesson.params.threads)
         self._scores, self._taught = upload(lesson.scores, n_threads), upload(lesson.taught, n_threads)
         self._kept: DeviceArray | None = None
@@ -36,7 +37,7 @@ class CudaBackend:
 
         self._pair_blocks = compute_pairs.blocks_for(min(n_rows, MAX_SCRATCH_VALUES // n_outputs))
         scratch = empty((n_outputs + 1, self._pair_blocks * compute_pairs.n_threads), np.float64)
-        rows = [upload(np.asarray(each, np.float64), n_threads) for each in (truth.target, truth.weights)]
+        rows = [upload(np.asarray(each, np.float64), n_threads) for each in (truth.target, weights)]
         shape = LINKS.index(loss.link), loss.family, float(loss.shape)
         self._compute_pairs = compute_pairs.bind(*shape, *rows, self._scores, pairs, scratch)
         self._measure_pairs = measure_pairs.bind(pairs, self._mirror.device["lanes"])
@@ -54,8 +55,9 @@ class CudaBackend:
         self._n_drawn = int(mirror.host["n_placed"][0]) & 0xFFFFFFFF
         self._magnitudes = magnitudes_of(mirror.host["lanes"], *self._spread)
 
-    def grow(self, output: int, features: Array) -> GrownTree:
-        return self._grower.grow(output, self._magnitudes[output], self._n_drawn or 0, features)
+    def grow(self, features: list[Array]) -> list[GrownTree]:
+        n_drawn = self._n_drawn or 0
+        return [self._grower.grow(at, self._magnitudes[at], n_drawn, each) for at, each in enumerate(features)]
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         order = draw_rows(self._key, self._lesson.taught, self._lesson.params.subsample)[0]

@@ -25,11 +25,11 @@ def compute_pairs(
     pairs: DeviceArray,
     scratch: DeviceArray,
 ) -> None:
-    """`scratch` is (n_outputs + 1, n_threads)."""
+    """`scratch` is (n_outputs + 1, n_threads). A single weight is every row's."""
     (n_outputs, n_rows), stride = raw_scores.shape, scratch.shape[1]
     values = at(scratch, cuda.grid(1))
     for row in thread_range(n_rows):
-        truth, weight = target[row], np.float64(np.float32(weights[row]))
+        truth, weight = target[row], np.float64(np.float32(weights[min(row, len(weights) - 1)]))
         for output in range(n_outputs):
             values[output * stride] = raw_scores[output, row]
         apply_link(link, values, n_outputs, stride, 1, True)
