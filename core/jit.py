@@ -16,6 +16,7 @@ import numba
 import numpy as np
 from filelock import FileLock
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import overload, register_jitable
 
 from treekiln.core.aliases import Array
@@ -125,9 +126,11 @@ class _StampedCache(FunctionCache):
         self._lock = FileLock(Path(self.cache_path) / "kernels.lock")
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Numba's own method first imports all that compiling needs, which takes half a second.
         with self._lock:
             try:
-                loaded = super().load_overload(signature, target_context)
+                rtsys.initialize(target_context)
+                loaded = cast(Any, self)._load_overload(signature, target_context)
             except Exception:  # A damaged entry can fail in any way; compiling afresh cures them all.
                 self.flush()
                 loaded = None

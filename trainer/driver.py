@@ -23,7 +23,7 @@ from treekiln.trainer.workspace import DONE, START, VALUED, Constraints, TreeRul
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
 SPINS_BEFORE_YIELD, SPINS_BETWEEN_TREES = 20_000, 22_000  # Those that yield take a millisecond in all.
-MIN_VALUES_PER_THREAD = 50_000
+VALUES_PER_SQUARED_THREAD = 8000  # Each further thread also makes every step's meeting dearer.
 MIN_COARSE_ROWS = 50_000
 MAX_SPREAD = 64  # the peak over the mean
 SUM_BITS = 50  # one fewer than `splits` converts exactly, to leave room for rounding
@@ -48,7 +48,8 @@ class TreeGrower:
         n_threads: int,
         batch_size: int = 1,
     ) -> None:
-        self._n_threads = max(1, min(n_threads, (table.by_row.size + len(table.row_cells)) // MIN_VALUES_PER_THREAD))
+        n_values = table.by_row.size + len(table.row_cells)
+        self._n_threads = max(1, min(n_threads, math.isqrt(n_values // VALUES_PER_SQUARED_THREAD)))
         self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._pinned = Pinned(self._work)

@@ -14,8 +14,8 @@ from treekiln.trainer.cells import MAX_NARROW_ROWS, flush, gather_cells
 from treekiln.trainer.table import NONE, WORD_BYTES
 from treekiln.trainer.workspace import BLOCK_WORDS, CHUNK_ROWS, Record, Workspace, cells_of, count_in, new_task
 
-MIN_TASK_UPDATES = 20_000
-MIN_PART_ROWS = 1000  # With fewer, clearing and merging a spare histogram costs too much: divide the columns.
+MIN_TASK_UPDATES = 1000
+MIN_PART_ROWS = 2000  # With fewer, clearing and merging a spare histogram costs too much: divide the columns.
 ROWS_AHEAD = 24
 
 Ahead = tuple[Pointer, int, Pointer]  # what to prefetch: an address, how far apart rows lie, and the rows
@@ -24,13 +24,15 @@ Ahead = tuple[Pointer, int, Pointer]  # what to prefetch: an address, how far ap
 @helper
 def plan_building(work: Workspace) -> None:
     """Give each build as many tasks as its share of the batch's rows deserves."""
-    tree, total_rows, n_spare = work.tree[0], 1, 0
+    tree, total_rows, n_spare, n_cells = work.tree[0], 1, 0, work.table.column_start[-1]
     for job in work.builds[: tree.n_builds]:
         total_rows += count_in(tree, work.nodes[job.node].packed)
     for job in work.builds[: tree.n_builds]:
         node = work.nodes[job.node]
         n_rows = count_in(tree, node.packed)
-        n_parts = max(1, min(1 + tree.n_threads * n_rows // total_rows, n_rows * tree.row_width // MIN_TASK_UPDATES))
+        n_parts = max(
+            1, min(1 + tree.n_threads * n_rows // total_rows, (n_rows * tree.row_width + n_cells) // MIN_TASK_UPDATES)
+        )
         by_rows = n_rows >= n_parts * MIN_PART_ROWS and tree.n_columns < n_parts * BLOCK_WORDS * WORD_BYTES
         n_parts = n_parts if by_rows else min(n_parts, tree.n_columns)
         job.first_spare, job.n_spare = n_spare, n_parts - 1 if by_rows else 0

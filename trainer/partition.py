@@ -7,7 +7,7 @@ from treekiln.core.simd import Pointer, at, load, load_bytes, permute, prefetch,
 from treekiln.trainer.table import NONE
 from treekiln.trainer.workspace import Record, Workspace, count_in, new_task
 
-MIN_TASK_ROWS = 8192
+MIN_TASK_ROWS = 2048
 ROWS_AHEAD = 48
 CACHED_ROWS, DENSE_GAP = 1 << 18, 8  # With fewer rows, or rows that lie closer, prefetching only costs time.
 

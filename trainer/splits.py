@@ -25,7 +25,7 @@ from treekiln.trainer.histograms import finish_feature
 from treekiln.trainer.sieve import may_beat, start_sieve
 from treekiln.trainer.workspace import Record, Workspace, cells_of, count_in, hessian_in, new_task
 
-MIN_TASK_CELLS = 4000
+MIN_TASK_CELLS = 1000
 ROUNDING_ALLOWANCE = 1e-12  # A gain this small beside the parent's own score is noise.
 INDEX_BITS = 0x1FFFF  # The lowest bits of a gain give way to its candidate's number.
 
