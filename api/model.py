@@ -206,7 +206,7 @@ class Model:
             "n_trees": forest.n_trees,
             "n_leaves": len(forest.leaf_value),
             "engine": self._compiled.describe(),
-            **{key: self.training.get(key) for key in ("n_rounds", "params", "metrics", "curve")},
+            **{key: self.training.get(key) for key in ("n_rounds", "params", "members", "metrics", "curve")},
         }
 
     @property

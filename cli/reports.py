@@ -28,6 +28,10 @@ def details(description: dict[str, Any]) -> list[str]:
     if description["params"]:
         settings = (f"{name}={value}" for name, value in description["params"].items() if value is not None)
         lines.append(f"Parameters: {' '.join(settings)}")
+    for number, own in enumerate(description["members"] or (), 1):
+        lines.append(
+            f"Member {number}: {' '.join(f'{name}={value}' for name, value in own.items() if value is not None)}"
+        )
     names = [repr(feature["name"])[1:-1] for feature in features]
     width, total_gain = max(len("feature"), *map(len, names)), sum(feature["gain"] for feature in features)
     lines += ["", f"{'feature':<{width}}  {'kind':<8}  {'gain':>6}  {'splits':>7}"]

@@ -3,13 +3,13 @@
 The key's hash is CatBoost's. Keys are sorted, so a directory by their top bits finds one in about a step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.derived import Lookup
+from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import bind, inlined, kernel
 from treekiln.core.simd import Pointer, at
@@ -62,6 +62,21 @@ class Lookups:
     def fill(self, features: Array) -> None:
         """`features` is a C-ordered (n_features, n_rows) float64 array whose first rows are the columns."""
         self._fill(self._packed, features, np.empty(TILE_ROWS, np.uint64))
+
+
+def hashes_of(key: Sequence[KeyPart], columns: Mapping[int, Array]) -> Array:
+    """Each row's key, as a lookup would find it."""
+    hashes = np.zeros(len(columns[key[0].column]), np.uint64)
+    for part in key:
+        _mix_all(
+            hashes, np.array(columns[part.column], np.float64), _TESTS[part.test], part.operand, int(part.if_missing)
+        )
+    return hashes
+
+
+@kernel
+def _mix_all(hashes: Array, column: Array, test: int, operand: float, if_missing: int) -> None:
+    _mix(at(hashes, 0), at(column, 0), len(hashes), test, operand, if_missing)
 
 
 @kernel

@@ -31,6 +31,7 @@ class _Record(BaseModel, extra="forbid", strict=True):
 
     source: str | None = None
     params: dict[str, JsonValue] | None = None
+    members: list[dict[str, JsonValue]] | None = None
     n_rounds: int | None = None
     metrics: dict[str, dict[str, float | None]] | None = None
     curve: list[float | None] | None = None

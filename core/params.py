@@ -30,7 +30,7 @@ Split = Literal["stratified", "grouped", "last"]
 Feature = str | int  # a column's name or number
 Share = Annotated[float, Field(gt=0, lt=1)]
 
-MAX_LEAVES = 1 << 14
+MAX_LEAVES, MAX_MEMBERS = 1 << 14, 20
 MAX_BIN = (1 << 16) - 1
 CLASSIFYING, REFITTING = ("binary", "multiclass"), ("mae", "huber", "quantile")
 LOSS_PARAMETERS = ("quantile", "huber_delta", "tweedie_power")
@@ -92,6 +92,11 @@ class Params(BaseModel):
     split: Split | None = Field(None, description="How rows are held out for early stopping.")
     valid_share: Share | None = Field(None, description="Share of the rows to hold out.")
 
+    members: int | None = Field(
+        None, ge=1, le=MAX_MEMBERS, description="Models to average, each stopped early on a fold of its own."
+    )
+    time_limit: float | None = Field(None, gt=0, description="Seconds after which the best model so far is returned.")
+
     growth: Growth = Field("leafwise", description="How trees grow.")
     max_leaves: int | None = Field(None, ge=2, le=MAX_LEAVES, description="Leaves in a tree, at most.")
     max_depth: int | None = Field(None, ge=1, le=MAX_LEAVES, description="Splits from root to leaf, at most.")
@@ -101,6 +106,9 @@ class Params(BaseModel):
     exact: bool = Field(False, description="Try a split between every two distinct values.")
     max_categories: int | None = Field(
         None, ge=0, le=MAX_BIN, description="A column with more categories is read through target statistics."
+    )
+    category_pairs: int | None = Field(
+        None, ge=0, le=1000, description="Pairs of such columns that get target statistics too, at most."
     )
 
     min_samples_leaf: int | None = Field(None, ge=1, le=1 << 31, description="Rows in a leaf, at least.")
@@ -117,6 +125,7 @@ class Params(BaseModel):
 
     subsample: float = Field(1.0, gt=0, le=1, description="Share of the rows drawn for each round.")
     colsample: float = Field(1.0, gt=0, le=1, description="Share of the features drawn for each tree.")
+    colsample_node: float = Field(1.0, gt=0, le=1, description="Share of a tree's features drawn for each split.")
     goss: Annotated[tuple[Share, Share] | None, _from_text(_items)] = Field(
         None, description="Shares of the rows kept for their large gradients, and drawn from the rest: `0.2,0.1`."
     )
@@ -174,6 +183,13 @@ def _contradictions(params: Params) -> Iterator[tuple[str, str]]:
         yield "goss", "goss and subsample are two ways to draw rows. Set one of them."
     if params.goss and sum(params.goss) > 1:
         yield "goss", "The two shares of goss add up to more than all rows. Lower them, as in (0.2, 0.1)."
+    if (params.members or 1) > 1 and (params.early_stopping == 0 or params.valid_share or params.split == "last"):
+        problem = (
+            "Each of the members stops early on a fold, which rules out early_stopping=0, valid_share and split=last."
+        )
+        yield "members", f"{problem} Remove one or the other."
+    if params.category_pairs and params.interactions:
+        yield "category_pairs", "A pair's statistics would get around `interactions`. Set one of them."
     if params.exact and params.max_bin is not None:
         yield "max_bin", "exact gives every value a bin, so max_bin does not apply. Set one of them."
     if params.max_conflict and params.bundle_features is False:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
-    stage: str  # "binning", "training", or "refitting" on all rows once early stopping has found the round count
+    stage: str  # "binning", "training", "training 2 of 5" in a committee, or "refitting" on all rows
     round: int = 0  # rounds finished in this stage
     max_rounds: int = 0
     valid_loss: float | None = None  # the metric that early stopping watches

@@ -68,7 +68,7 @@ class CpuBackend:
         self._drawn, self._kept = draw_rows(0, lesson.taught, 1), np.empty_like(self._scores)
 
     def start_round(self, key: int) -> None:
-        params, taught = self._lesson.params, self._lesson.taught
+        params, taught, self._key = self._lesson.params, self._lesson.taught, key
         self._magnitudes = self._gradients.update(self._scores)
         if params.goss:
             self._drawn = draw_by_gradient(key, taught, self._gradients.pairs, *params.goss)
@@ -81,8 +81,8 @@ class CpuBackend:
 
         def take_outputs(thread: int) -> None:
             for output in outputs:
-                grower = self._growers[thread]
-                trees[output] = grower.grow(output, self._magnitudes[output], *self._drawn, features[output])
+                drawn = *self._drawn, features[output], self._key
+                trees[output] = self._growers[thread].grow(output, self._magnitudes[output], *drawn)
 
         run_on_threads(take_outputs, len(self._growers))
         return [trees[output] for output in range(len(features))]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from treekiln.core.jit import helper, inlined
+from treekiln.trainer.sampling import uniform_at
 from treekiln.trainer.workspace import Constraints, Record, Workspace, hessian_in
 
 
@@ -43,7 +44,21 @@ def step_of(tree: Record, node: Record, bounds: Record) -> float:
 
 
 @inlined
+def is_drawn(work: Workspace, node: Record, feature: int) -> bool:
+    """A node is known by its depth and sums, which no schedule changes. One feature is drawn for certain."""
+    tree = work.tree[0]
+    if tree.colsample_node == 1:
+        return True
+    key = tree.key + (node.depth << 40) + (0 if tree.oblivious else node.packed >> 2)
+    certain = work.features[int(uniform_at(key, 0) * tree.n_features)]
+    chance = (tree.colsample_node * tree.n_features - 1) / max(tree.n_features - 1, 1)
+    return bool(feature == certain or uniform_at(key, feature + 1) < chance)
+
+
+@inlined
 def may_use(work: Workspace, node: int, feature: int) -> bool:
+    if not is_drawn(work, work.nodes[node], feature):
+        return False
     shared = 0
     for word in range(work.node_sets.shape[1]):
         shared |= work.node_sets[node, word] & work.constraints.feature_sets[feature, word]

@@ -62,6 +62,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
         reg_alpha=params.reg_alpha,
         learning_rate=params.learning_rate or (0.05 if searches and n_rows < 100_000 else 0.1),
         max_step=loss.max_step,
+        colsample_node=params.colsample_node,
         category_smoothing=CATEGORY_SMOOTHING * float(selected(fit_weights, in_training).mean()),
         min_category_rows=max(1, min(10, min_samples_leaf, n_rows // 50)),
     )
@@ -70,7 +71,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
     if max_categories is None:
         max_categories = CATEGORIES if loss.n_outputs <= MAX_STATISTICS_OUTPUTS else MAX_BIN
     n_estimators = params.n_estimators or (SEARCHED_ROUNDS if searches else FIXED_ROUNDS)
-    settled = params.model_dump(mode="json", exclude={"threads", "device", "positive_class"}) | {
+    settled = params.model_dump(mode="json", exclude={"threads", "device", "time_limit", "positive_class"}) | {
         **{name: shape for name, shape in shapes.items() if name.startswith(data.objective)},
         "objective": data.objective,
         "n_estimators": n_estimators,

@@ -58,10 +58,12 @@ class TreeGrower:
         self._patience = SPINS_BETWEEN_TREES if raw_scores.shape[1] <= PIECE_ROWS else 0
         self._helpers: dict[int, Future[object]] = {}
 
-    def grow(self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array) -> GrownTree:
+    def grow(
+        self, output: int, magnitudes: Magnitudes, order: Array, n_drawn: int, features: Array, key: int = 0
+    ) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
         work = self._work
-        start_tree(work, output, magnitudes, n_drawn, features)
+        start_tree(work, output, magnitudes, n_drawn, features, key)
         work.order[: len(order)] = order
         self._run()
         return grown_tree(work)
@@ -93,8 +95,10 @@ class TreeGrower:
         self._drive(self._pinned.address, self._counters, thread, self._patience if thread else 0)
 
 
-def start_tree(work: Workspace, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array) -> None:
+def start_tree(work: Workspace, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array, key: int) -> None:
+    """`key` is the round's."""
     tree, count_bits = work.tree[0], n_drawn.bit_length()
+    tree["key"] = key + (output + 1 << 30)
     tree["coarse"], tree["gradient_unit"], tree["hessian_unit"] = _choose_units(magnitudes, count_bits)
     tree["count_bits"], tree["n_drawn"], tree["output"], tree["step"] = count_bits, n_drawn, output, START
     if not len(features) == len(work.features) == tree["n_features"]:  # Else all are in place from the last tree.

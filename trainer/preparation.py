@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.derived import CategoryStatistics
 from treekiln.core.params import Params
 from treekiln.core.threads import thread_count
 from treekiln.trainer.binning import bin_table
@@ -15,14 +14,14 @@ from treekiln.trainer.edges import Kind, find_bins
 from treekiln.trainer.gradients import Gradients
 from treekiln.trainer.objectives import NOT_POINTWISE, SQUARED, Loss, base_score
 from treekiln.trainer.sampling import stream_key, uniform
-from treekiln.trainer.statistics import category_rows, learn_statistics, with_columns
+from treekiln.trainer.statistics import Statistics, learn_statistics, with_columns
 from treekiln.trainer.table import BinnedTable, FeatureBins
 from treekiln.trainer.training_set import Inputs, TrainingSet
 from treekiln.trainer.workspace import Constraints
 
 
 class Prepared(NamedTuple):
-    statistics: list[CategoryStatistics]
+    statistics: list[Statistics]
     n_features: int  # theirs included
     bins: list[FeatureBins]
     table: BinnedTable
@@ -31,7 +30,7 @@ class Prepared(NamedTuple):
 
 def prepare(data: TrainingSet, params: Params, plan: Plan, taught: Array) -> Prepared:
     """Only the labels of the `taught` rows are read."""
-    inputs, statistics = _with_statistics(data, params, plan, taught)
+    inputs, statistics = with_statistics(data, params, plan, taught)
     n_threads, max_conflict = (
         thread_count(params.threads),
         None if params.bundle_features is False else params.max_conflict,
@@ -55,9 +54,7 @@ def starting_scores(data: TrainingSet, loss: Loss, weights: Array) -> tuple[Arra
     return base, np.repeat(base[:, None], len(weights), axis=1) if data.start is None else data.start + base[:, None]
 
 
-def _with_statistics(
-    data: TrainingSet, params: Params, plan: Plan, taught: Array
-) -> tuple[Inputs, list[CategoryStatistics]]:
+def with_statistics(data: TrainingSet, params: Params, plan: Plan, taught: Array) -> tuple[Inputs, list[Statistics]]:
     inputs = data.inputs
     sizes = {column: count + 1 for column, count in inputs.n_categories.items() if count > plan.max_categories}
     if not sizes:
@@ -71,8 +68,8 @@ def _with_statistics(
     order = order[np.argsort(uniform(stream_key(params.seed, "statistics"), len(taught))[order])]
     if data.times is not None:
         order = order[np.argsort(data.times[order], kind="stable")]
-    statistics, values = learn_statistics(sizes, category_rows(inputs.features, list(sizes)), gradients.pairs, order)
-    sources = [each.column for each in statistics for _ in range(each.width)]
+    statistics, values = learn_statistics(inputs.features, sizes, gradients.pairs, order, params.category_pairs or 0)
+    sources = [owners[0] for each in statistics for owners in each.owners]
     kinds: list[Kind] = ["unused" if feature in sizes else kind for feature, kind in enumerate(inputs.kinds)]
     kinds += ["number" for _ in sources]
     features = with_columns(inputs.features, values)

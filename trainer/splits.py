@@ -20,7 +20,7 @@ from treekiln.trainer.candidates import (
     mark_left,
     sum_left,
 )
-from treekiln.trainer.constraints import best_step, may_use, saving
+from treekiln.trainer.constraints import best_step, is_drawn, may_use, saving
 from treekiln.trainer.histograms import finish_feature
 from treekiln.trainer.sieve import may_beat, start_sieve
 from treekiln.trainer.workspace import Record, Workspace, cells_of, count_in, hessian_in, new_task
@@ -132,17 +132,12 @@ def scan(work: Workspace, task: Record, thread: int) -> None:
         feature = work.features[drawn]
         finish_feature(work, feature)
         for group in range(n_groups):
-            choice, sieve, node = (
-                work.choices[group, drawn],
-                work.sieves[thread, group],
-                work.nodes[work.open_nodes[group]],
-            )
-            choice.gain, own = 0.0, work.table.features[feature]
-            if (
-                not can_sift
-                or own.is_category
-                or may_beat(sieve, tree, node, cells_of(work, node.slot, feature), own.n_bins)
-            ):
+            choice, sieve = work.choices[group, drawn], work.sieves[thread, group]
+            node, own = work.nodes[work.open_nodes[group]], work.table.features[feature]
+            choice.gain, cells = 0.0, cells_of(work, node.slot, feature)
+            if not is_drawn(work, node, feature):
+                continue
+            if not can_sift or own.is_category or may_beat(sieve, tree, node, cells, own.n_bins):
                 record_choice(choice, _best_candidate(work, group, feature, thread))
                 sieve.gain = max(sieve.gain, choice.gain)
 

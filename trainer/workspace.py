@@ -41,6 +41,7 @@ class TreeRules(NamedTuple):
     max_step: float  # the largest leaf value before shrinkage
     min_category_rows: int
     category_smoothing: float
+    colsample_node: float
 
 
 class Constraints(NamedTuple):
@@ -54,9 +55,9 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
 
 TREE = _record(
     "oblivious by_depth max_leaves max_depth min_samples_leaf min_category_rows n_threads batch_size reserved_slots "
-    "bounded bin_bytes n_stored row_width min_narrow_rows coarse count_bits output n_features n_columns n_drawn "
+    "bounded bin_bytes n_stored row_width min_narrow_rows coarse count_bits key output n_features n_columns n_drawn "
     "step n_tasks n_nodes n_leaves n_frontier n_batch n_builds n_open n_free_slots level",
-    "min_child_weight min_split_gain reg_lambda reg_alpha learning_rate max_step category_smoothing "
+    "min_child_weight min_split_gain reg_lambda reg_alpha learning_rate max_step category_smoothing colsample_node "
     "gradient_unit hessian_unit",
 )
 # A node's rows are order[start:stop]. Those that its sums count come first; the rest (validation rows, rows not

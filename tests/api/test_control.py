@@ -118,7 +118,7 @@ def test_a_callback_sees_each_round_and_can_stop():
     assert [(each.stage, each.round) for each in seen] == [("binning", 0), *(("training", n) for n in (1, 2, 3, 4))]
     assert_array_equal(model.predict(X), tk.train(X, y, n_estimators=4).predict(X))
     searching = tk.train(X, y, callback=lambda progress: progress.round == 4)
-    assert (searching.n_trees, searching.training["metrics"]["train"]["n_rows"]) == (4, 2550)
+    assert (searching.n_trees, searching.training["metrics"]["train"]["n_rows"]) == (4, 3000)
 
 
 def test_early_stopping_can_watch_a_metric_that_rises():

@@ -46,8 +46,8 @@ def test_the_start_is_the_constant_with_the_lowest_loss(objective):
 )
 def test_the_trainers_own_scores_are_the_models(monkeypatch, growth, objective, n_rows, max_bin):
     """Rows not drawn, of zero weight or for validation take no part in a tree, but must be scored by it."""
-    runs, evaluate = [], fitting._evaluate
-    monkeypatch.setattr(fitting, "_evaluate", lambda *args: runs.append(args[2]) or evaluate(*args))
+    runs, evaluate = [], fitting.evaluate_training
+    monkeypatch.setattr(fitting, "evaluate_training", lambda *args: runs.append(args[1]) or evaluate(*args))
     X, y, weights = make_table(objective, n_rows)
     X[:, 0], X[::11, :2], X[::13, 2], weights[::7] = np.round(5 * X[:, 0]), np.nan, np.inf, 0
     cut = n_rows * 9 // 10
@@ -62,7 +62,7 @@ def test_the_trainers_own_scores_are_the_models(monkeypatch, growth, objective, 
         n_estimators=8,
         **params,
     )
-    assert_array_equal(model.predict(X, output="raw").reshape(n_rows, -1), runs[-1].raw_scores.T)
+    assert_array_equal(model.predict(X, output="raw").reshape(n_rows, -1), runs[-1].T)
 
 
 @pytest.mark.parametrize("growth", ["leafwise", "depthwise", "oblivious"])

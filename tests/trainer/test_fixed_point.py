@@ -24,7 +24,9 @@ def grow_in_whole_units(monkeypatch, X, pairs, features, narrow):
     n_rows, n_features = X.shape
     table = bin_table([X], n_rows, [FeatureBins(at, False, np.arange(3) + 0.5) for at in range(n_features)], None, 1)
     sizes = {"growth": "leafwise", "max_leaves": 6, "max_depth": 6, "min_samples_leaf": 1}
-    rules = TreeRules(**dict.fromkeys(TreeRules._fields, 0) | sizes | {"learning_rate": 1, "max_step": np.inf})
+    rules = TreeRules(
+        **dict.fromkeys(TreeRules._fields, 0) | sizes | {"learning_rate": 1, "max_step": np.inf, "colsample_node": 1}
+    )
     scores, constraints = np.zeros((1, n_rows)), pack_constraints(range(n_features), {}, [])
     grower = driver.TreeGrower(table, pairs[None].astype(np.float32), scores, rules, constraints, n_threads=1)
     return grower.grow(0, None, np.arange(n_rows), n_rows, features), scores[0]

@@ -56,8 +56,8 @@ class CudaBackend:
         self._magnitudes = magnitudes_of(mirror.host["lanes"], *self._spread)
 
     def grow(self, features: list[Array]) -> list[GrownTree]:
-        n_drawn = self._n_drawn or 0
-        return [self._grower.grow(at, self._magnitudes[at], n_drawn, each) for at, each in enumerate(features)]
+        n_drawn, key = self._n_drawn or 0, self._key
+        return [self._grower.grow(at, self._magnitudes[at], n_drawn, each, key) for at, each in enumerate(features)]
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         order = draw_rows(self._key, self._lesson.taught, self._lesson.params.subsample)[0]

@@ -59,10 +59,10 @@ class CudaGrower:
         arguments, size = (self._on_device, jobs, tiles, cells, self.lists), self._work.goes_left.shape[1]
         return histograms.build_in_shared.bind(*arguments, shared_bytes=size * histograms.BIN_BYTES), tiles.shape[0]
 
-    def grow(self, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array) -> GrownTree:
+    def grow(self, output: int, magnitudes: Magnitudes, n_drawn: int, features: Array, key: int) -> GrownTree:
         work, tree, sizes, n_features = self._work, self._work.tree[0], self._batch.sizes[0], len(features)
         wait()
-        start_tree(work, output, magnitudes, n_drawn, features)
+        start_tree(work, output, magnitudes, n_drawn, features, key)
         n_passes, most_blocks = self._n_tiles * (1 if tree["coarse"] else 2), self._on_device.int_scratch.shape[0]
         is_oblivious, is_root = tree["oblivious"], True
         while self._plan_batch(work, self._batch):

@@ -72,7 +72,7 @@ def test_objectives_with_weights_and_samples(objective, n_rows):
     [
         {"monotone": {3: 1, 4: -1}, "reg_alpha": 0.5, "min_split_gain": 0.1},
         {"interactions": [[0, 2], [1, 3]], "reg_lambda": 0, "growth": "oblivious"},
-        {"max_categories": 4},
+        {"max_categories": 4, "colsample_node": 0.6},
         {"early_stopping": 1, "n_estimators": 4, "learning_rate": 1.9, "valid_share": 0.3},
         {"min_samples_leaf": 1 << 30},
         {"subsample": 1e-9},
