@@ -16,7 +16,7 @@ import numba
 import numpy as np
 from filelock import FileLock
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.extending import overload, register_jitable
 
 from treekiln.core.aliases import Array

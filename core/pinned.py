@@ -39,7 +39,7 @@ def _field_type(kind: Any, name: str) -> Any:
 
 class _Fields(AttributeTemplate):
     key = _Address
-    generic_resolve = staticmethod(_field_type)
+    generic_resolve: Any = staticmethod(_field_type)
 
 
 def _read_field(context: Any, builder: Any, kind: Any, pointer: Any, name: str) -> Any:

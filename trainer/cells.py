@@ -46,7 +46,7 @@ def widened(narrow_cell: int, count_bits: int) -> tuple[int, int]:
 @inlined
 def _cell_of_pair(row: int, pair: int, scales: Scales, narrow: bool) -> tuple[int, int]:
     gradient, hessian = np.int32(pair).view(np.float32), np.int32(pair >> 32).view(np.float32)
-    return cell_of(np.uint32(row), gradient, hessian, scales, narrow)
+    return cell_of(np.uint32(row), np.float64(gradient), np.float64(hessian), scales, narrow)
 
 
 @helper

@@ -36,7 +36,8 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     fold = data.partitioning.folds(stream_key(first.seed, "holdout"), in_training, max(n_folds, len(members)))
 
     callback(Progress("binning"))
-    forests, curves, settled = [], [], []
+    forests: list[Forest] = []
+    curves, settled = [], []
     summed, unseen, prepared = np.zeros_like(start), np.zeros_like(start), None
     for number, params in enumerate(members):
         is_valid = fold == number

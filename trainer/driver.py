@@ -5,6 +5,7 @@ counter, which takes far less time than waking a thread. The leader never waits 
 """
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ class TreeGrower:
         self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._pinned = Pinned(self._work)
-        self._drive = bind(_drive, self._pinned.type, self._counters, 0, 0)
+        self._drive: Callable[..., None] = bind(_drive, self._pinned.type, self._counters, 0, 0)
         # A small table's trees follow each other too closely to be worth waking the helpers for each.
         self._patience = SPINS_BETWEEN_TREES if raw_scores.shape[1] <= PIECE_ROWS else 0
         self._helpers: dict[int, Future[object]] = {}

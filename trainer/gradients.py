@@ -44,7 +44,13 @@ class Gradients:
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
         if (self._weight_ratio, self._n_rows) == (1, len(weights)):  # One tile of weights serves all.
             weights = weights[:TILE_ROWS]
-        arrays = (np.require(target, np.float64, "CAW"), weights.astype(np.float32), self.pairs, self._lanes, scratch)
+        arrays = (
+            np.require(target, np.float64, ["C", "A", "W"]),
+            weights.astype(np.float32),
+            self.pairs,
+            self._lanes,
+            scratch,
+        )
         self._compute = functools.partial(_compute, LINKS.index(loss.link), loss.family, loss.shape, *arrays)
 
     def update(self, raw_scores: Array) -> list[Magnitudes]:

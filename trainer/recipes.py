@@ -56,7 +56,7 @@ def choose_committee(params: Params, data: TrainingSet) -> Committee:
     if n_members == 1:
         return Committee([params])
 
-    recipes = LARGE_RECIPES if n_rows >= LARGE_ROWS else RECIPES
+    recipes: tuple[Recipe, ...] = LARGE_RECIPES if n_rows >= LARGE_ROWS else RECIPES
     recipes = MANY_CLASSES_RECIPES if n_outputs >= MANY_CLASSES else recipes
     recipes = tuple(each for each in recipes if _suits(each, params)) or ({},)
     max_rounds = math.inf if params.members or params.learning_rate else MAX_TREES // n_outputs + TREES_PER_OUTPUT
