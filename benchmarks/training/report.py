@@ -27,7 +27,7 @@ def print_tables(cells):
     basic = having(cells, growth="leafwise", leaves=31, threads=1)
     print_header("table", "seconds", "fastest peer", "its seconds", "ratio", "our loss against its", "MB", "its MB")
     for cell in basic:
-        ours, theirs = ((f"{cell['seconds'][name]:.3g}", f"{cell['megabytes'][name]:,.0f}") for name in names_in(cell))
+        ours, theirs = ((f"{cell['seconds'][name]:.3g}", f"{round(cell['megabytes'][name]):,}") for name in names_in(cell))
         shown = f"**{ratio(cell):.1f}x**", f"{excess_loss(cell):+.1%}"
         print_row(cell["table"], ours[0], cell["peer"], theirs[0], *shown, ours[1], theirs[1])
 
@@ -57,10 +57,11 @@ def summary(group):
 
 
 def draw_chart(cells, path):
+    cells = having(cells, growth="leafwise", leaves=31)
     panels = {
-        title: {
-            cell["table"]: (ratio(cell), cell["peer"]) for cell in having(cells, growth=growth, leaves=31, threads=1)
+        f"Leaf-wise, 31 leaves, {count} thread{'s' * (count > 1)}": {
+            cell["table"]: (ratio(cell), cell["peer"]) for cell in having(cells, threads=count)
         }
-        for title, growth in (("Leaf-wise, 31 leaves", "leafwise"), ("Oblivious, depth 5", "oblivious"))
+        for count in distinct(cells, "threads")
     }
     draw_ratios(panels, path)
