@@ -41,7 +41,7 @@ def evaluate(
         raise ParameterError("The model does not record its target. Name the labels' column in `target`.", "target")
     roles = {"target": target_of(y, target), "weight": weight, "group": group}
     roles |= offset_roles(offset, exposure, model.schema)
-    data, objective = open_data(X, roles, model.feature_names), model.objective
+    data, objective = open_data(X, roles, model.feature_names, model.schema.names_not_of_numbers), model.objective
     if model.classes is None and (group is not None or objective == "lambdarank"):
         if group is None:
             raise ParameterError("A ranker is judged within queries. Name their column in `group`.", "group")
@@ -97,7 +97,8 @@ def cross_validate(X: Any, y: Any = None, *, folds: int = 5, **arguments: Any) -
     if arguments.get("valid") is not None:
         raise ParameterError("Cross-validation chooses its own validation rows. Leave `valid` out.", "valid")
     callback, job = arguments.pop("callback", None), Job(X, y, **arguments)
-    rows, params = job.rows, job.params.model_copy(update={"split": None})
+    members = job.params.members or (1 if job.params.split else None)  # As in `train`, a split means one model.
+    rows, params = job.rows, job.params.model_copy(update={"split": None, "members": members})
     check_holdout(params, has_valid=False)
     in_time = rows.times is not None
     fold = rows.partitioning.folds(stream_key(params.seed, "folds"), rows.in_training, folds + in_time)

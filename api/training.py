@@ -18,7 +18,7 @@ from treekiln.trainer.fitting import fit
 from treekiln.trainer.objectives import LOSSES
 from treekiln.trainer.training_set import TrainingSet, selected
 from treekiln.training_data import Data, offset_roles, open_data, open_validation, target_of
-from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema
+from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema, listed
 
 MAX_LOG_OFFSET = 50
 
@@ -85,7 +85,10 @@ class Job:
         roles = {"target": target_of(y, target), "weight": weight, "group": group, "time": time}
         roles |= offset_roles(offset, exposure, self._earlier.schema if self._earlier else None)
         _check_split(params, group is not None, time is not None)
-        tables = [open_data(X, roles | {"valid": valid if isinstance(valid, str) else None})]
+        categorical = listed(categorical)
+        entries = categorical + (self._earlier.schema.names_not_of_numbers if self._earlier else [])
+        marked = [entry for entry in entries if isinstance(entry, str)]
+        tables = [open_data(X, roles | {"valid": valid if isinstance(valid, str) else None}, marked=marked)]
         if valid is not None and not isinstance(valid, str):
             tables.append(open_validation(valid, roles))
 

@@ -56,13 +56,15 @@ def offset_roles(offset: Any, exposure: Any, existing: Schema | None) -> dict[st
     return given
 
 
-def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = ()) -> Data:
+def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = (), marked: Sequence[str] = ()) -> Data:
     """A role's value is a column's name, a vector or None. An offset given as a vector becomes the last column.
 
-    `inputs` are the columns of an existing model, which stay in the table even if they have a role.
+    `inputs` are the columns of an existing model, which stay in the table even if they have a role. `marked`
+    are columns that will not be read as numbers, whatever they hold.
     """
     named = {role: name for role, name in given.items() if isinstance(name, str)}
-    source = open_for_training(table, [name for role, name in named.items() if role != "valid"], inputs)
+    expected = [name for role, name in named.items() if role != "valid"] + [*inputs]
+    source = open_for_training(table, expected, [*named.values(), *marked])
     n_rows = n_rows_of(source)
     if n_rows == 0:
         raise DataError("The table has no rows. Give at least one row below the header.")

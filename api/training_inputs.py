@@ -86,11 +86,14 @@ def describe_inputs(schema: Schema, parts: Sequence[FeatureBatches], params: Par
     )
 
 
-def _marked(categorical: Any, names: list[str]) -> set[int]:
+def listed(categorical: Any) -> list[Any]:
     if categorical is None:
-        return set()
-    is_one = isinstance(categorical, str) or not np.iterable(categorical)
-    return set(_positions([categorical] if is_one else categorical, names, "categorical"))
+        return []
+    return [categorical] if isinstance(categorical, str) or not np.iterable(categorical) else list(categorical)
+
+
+def _marked(categorical: list[Any], names: list[str]) -> set[int]:
+    return set(_positions(categorical, names, "categorical"))
 
 
 def _positions(entries: Any, names: list[str], parameter: str) -> list[int]:

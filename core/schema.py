@@ -108,6 +108,10 @@ class Schema(Frozen):
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def names_not_of_numbers(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind != "number"]
+
     @cached_property
     def all_numbers(self) -> bool:
         return all(column.kind == "number" for column in self.columns)

@@ -46,6 +46,7 @@ def exercise():
         rows = np.column_stack([X[:, 0], levels, np.random.default_rng(0).random((len(X), 40)) < 0.05])
         options = {"n_estimators": 1, "max_bin": size, "min_samples_leaf": 1, "categorical": [1], "goss": (0.2, 0.1)}
         tk.train(rows, levels % 3, group=levels // 10, **options)
+    tk.train(rows[:, 1:3], X[:, 0], categorical=[0, 1], max_categories=1, category_pairs=1, n_estimators=1)
     category_hash("")
     json_rows.warm()
     Lookups({1: Lookup.of([KeyPart(column=0, test="value")], np.zeros(1), np.zeros((2, 1)))})

@@ -12,7 +12,7 @@ from treekiln.core.progress import Callback, Progress
 from treekiln.core.threads import thread_count
 from treekiln.trainer.assembly import assemble
 from treekiln.trainer.boosting import Booster
-from treekiln.trainer.defaults import Plan, plan_training
+from treekiln.trainer.defaults import plan_training
 from treekiln.trainer.gradients import Gradients
 from treekiln.trainer.outcome import Fitted, evaluate, evaluate_training
 from treekiln.trainer.preparation import prepare, starting_scores, with_statistics
@@ -23,14 +23,16 @@ from treekiln.trainer.training_set import TrainingSet
 N_FOLDS, SMALL_ROWS, SMALL_FOLDS = 10, 2000, 5
 NO_EVIDENCE, FULL_EVIDENCE = 1.5, 4.0  # in standard errors. Stopping at the best round alone gives about the first.
 MIN_ROUNDS_SHARE = 0.8  # of the last member's, for another to be worth starting
-MAX_EVIDENCE_ROWS = 20_000
 
 
 def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -> Fitted:
     (members, rounds_left), in_training = committee, data.in_training
     first = members[0]
     whole = plan_training(first, data)
-    base, start = starting_scores(data, whole.loss, whole.fit_weights * in_training)
+    if data.objective == "huber":  # Each member would otherwise choose its own from its rows.
+        members = [params.model_copy(update={"huber_delta": whole.loss.shape}) for params in members]
+    weights = whole.fit_weights * in_training
+    base, start = starting_scores(data, whole.loss, weights)
     data = data._replace(start=start, first_round=0)  # One start for all, so that none misses a rare class.
     n_folds = SMALL_FOLDS if np.count_nonzero(in_training) < SMALL_ROWS else N_FOLDS
     fold = data.partitioning.folds(stream_key(first.seed, "holdout"), in_training, max(n_folds, len(members)))
@@ -60,7 +62,9 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
             break
 
     held_out = (fold >= 0) & (fold < len(forests))
-    trust = _trust(whole, start, unseen, held_out, thread_count(first.threads))
+    gradients = Gradients(whole.loss, whole.truth._replace(weights=weights), thread_count(first.threads), data.custom)
+    gradients.update(start)
+    trust = _trust(gradients.pairs[:, held_out, 0], unseen[:, held_out])
     scores = {
         "train": evaluate_training(whole, start + summed * (trust / len(forests)), in_training, first.threads),
         "holdout": evaluate(whole, whole.metrics, start + trust * unseen, held_out, first.threads),
@@ -71,24 +75,16 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     return Fitted(forest, with_statistics(data, first, whole, in_training)[1], report | _recorded(settled))
 
 
-def _trust(plan: Plan, start: Array, unseen: Array, held_out: Array, n_threads: int) -> float:
-    """From 0 to 1: how surely the trees move unseen rows the way that their gradients point, by rank correlation."""
-    gradients = Gradients(plan.loss, plan.truth._replace(weights=plan.fit_weights * held_out), n_threads)
-    gradients.update(start)
-    rows = np.flatnonzero(held_out)
-    rows = rows[:: 1 + len(rows) // MAX_EVIDENCE_ROWS]
-    agreement = [
-        -_standard_ranks(pairs[rows, 0]) @ _standard_ranks(moves[rows])
-        for pairs, moves in zip(gradients.pairs, unseen, strict=True)
-    ]
-    evidence = sum(agreement) / np.sqrt(len(rows) * len(agreement))
+def _trust(gradients: Array, moves: Array) -> float:
+    """From 0 to 1: how surely the trees move unseen rows against their gradients. Both are (n_outputs, n_rows)."""
+    evidence = -np.sum(_standardised(gradients) * _standardised(moves)) / np.sqrt(moves.size)
     return float(np.clip((evidence - NO_EVIDENCE) / (FULL_EVIDENCE - NO_EVIDENCE), 0, 1))
 
 
-def _standard_ranks(values: Array) -> Array:
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - counts / 2)[places] - len(values) / 2
-    return np.asarray(ranks / (ranks.std() or 1))
+def _standardised(values: Array) -> Array:
+    centred = values - values.mean(axis=1, keepdims=True, dtype=np.float64)
+    spread = centred.std(axis=1, keepdims=True)
+    return np.asarray(centred / np.where(spread > 0, spread, 1))
 
 
 def _recorded(settled: list[dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from treekiln.core.errors import ParameterError
 from treekiln.core.params import CLASSIFYING, Params
 from treekiln.trainer.training_set import TrainingSet
 
-MIN_ROWS = 20  # or groups. With fewer, no fold can tell when to stop.
+MIN_ROWS = 30  # or groups. With fewer, no fold can tell when to stop.
 MEMBERS_UP_TO = {100_000: 5, 2_000_000: 2}  # scores, which are rows times outputs
 LARGE_ROWS, MANY_CLASSES = 50_000, 5
 MAX_TREES, TREES_PER_OUTPUT = 2400, 100  # in all members, so that the forest stays quick to serve

@@ -27,7 +27,9 @@ def print_tables(cells):
     basic = having(cells, growth="leafwise", leaves=31, threads=1)
     print_header("table", "seconds", "fastest peer", "its seconds", "ratio", "our loss against its", "MB", "its MB")
     for cell in basic:
-        ours, theirs = ((f"{cell['seconds'][name]:.3g}", f"{round(cell['megabytes'][name]):,}") for name in names_in(cell))
+        ours, theirs = (
+            (f"{cell['seconds'][name]:.3g}", f"{round(cell['megabytes'][name]):,}") for name in names_in(cell)
+        )
         shown = f"**{ratio(cell):.1f}x**", f"{excess_loss(cell):+.1%}"
         print_row(cell["table"], ours[0], cell["peer"], theirs[0], *shown, ours[1], theirs[1])
 

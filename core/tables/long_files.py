@@ -22,11 +22,11 @@ KEPT_BYTES = 1 << 30  # Up to here, numbers are kept from the first reading.
 PART_ROWS = 1 << 15
 
 
-def open_for_training(data: Any, named: Sequence[str], inputs: Sequence[str]) -> Source:
-    """`named` are the columns that the caller will take out. They and `inputs` help to find a header."""
+def open_for_training(data: Any, expected: Sequence[str], named: Sequence[str]) -> Source:
+    """`expected` are names that help to find a header, and `named` the columns whose cells will be asked for."""
     if isinstance(data, str | os.PathLike) and _stamp_of(Path(data))[0] > LONG_BYTES:
-        return _LongFile(Path(data), [*named, *inputs]).table(named)
-    return open_source(data, [*named, *inputs], training=True)
+        return _LongFile(Path(data), expected).table(named)
+    return open_source(data, expected, training=True)
 
 
 @dataclass

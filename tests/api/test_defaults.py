@@ -50,6 +50,29 @@ def test_one_huge_target_does_not_hide_the_signal():
     assert root_mean_squared_error(test_y, tk.train(X, y, **QUICK).predict(test_X)) < 0.9 * test_y.std()
 
 
+def test_a_strong_signal_in_few_rows_is_kept():
+    X = np.random.default_rng(0).random((2000, 3))
+    y = 100 * (X[:, 0] > 0.98) + np.random.default_rng(1).standard_normal(len(X))
+    assert root_mean_squared_error(y, tk.train(X, y, **QUICK).predict(X)) < 0.4 * y.std()
+
+
+def test_an_exposure_that_rises_with_the_risk_does_not_hide_it():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 3))
+    exposure = np.exp(0.3 * X[:, 0] + rng.standard_normal(len(X)) / 2)
+    model = tk.train(X, rng.poisson(0.04 * exposure * np.exp(X[:, 0] / 2)), exposure=exposure, **QUICK)
+    rates = model.predict(X, exposure=np.ones(len(X)))
+    assert rates[X[:, 0] > 1].mean() > 2 * rates[X[:, 0] < -1].mean()
+
+
+def test_members_share_one_huber_delta_and_follow_an_objective_function():
+    X, y = make_table(600)
+    single = tk.train(X, y, objective="huber", n_estimators=1)
+    assert tk.train(X, y, objective="huber", **QUICK).loss_parameters == single.loss_parameters != {}
+    halved = tk.train(X, y, objective=lambda truth, scores: (scores - truth / 2, 1), metric="rmse", **QUICK)
+    assert np.corrcoef(halved.predict(X), y)[0, 1] > 0.5
+
+
 def test_the_committee_beats_one_model_and_reports_its_own_scores():
     (X, y), (test_X, test_y) = make_table(1500), make_table(5000, seed=1)
     model, single = tk.train(X, y), tk.train(X, y, early_stopping=50)

@@ -23,7 +23,9 @@ def score_and_print_ir():
         assert "across" in compiled.describe()["unfit"]
         for engine in ("lanes", "nodes"):
             assert (compiled.predict(rows, "raw", engine=engine) == reference.raw_scores(forest, rows)).all()
-    print(next(ir for signature, ir in scoring._score.inspect_llvm().items() if "LaneTables" in str(signature)))
+    print(
+        next(ir for signature, ir in scoring._score.inspect_llvm().items() if "LaneTables" in str(signature[1].dtype))
+    )
 
 
 def assembly(ir, triple, cpu):

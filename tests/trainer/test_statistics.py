@@ -21,7 +21,7 @@ def test_a_row_sees_only_the_rows_before_it():
     rng = np.random.default_rng(0)
     categories, pairs = rng.integers(6, size=(1, 80)), rng.random((2, 80, 2)).astype(np.float32)
     order = rng.permutation(80)[:60]
-    [learned], values = learn_statistics({3: 7}, categories, pairs, order)
+    [learned], values = learn_statistics([np.tile(categories.T - 1.0, 4)], {3: 7}, pairs, order, 0)
     for row, category in enumerate(categories[0]):
         before = order[: list(order).index(row)] if row in order else order
         gradients, hessians = pairs[:, before[categories[0, before] == category]].sum(axis=1).T
