@@ -51,7 +51,7 @@ def at(memory: Any, index: Any) -> Pointer:
     """Point at a contiguous array's element, counted flat, or further along from a pointer.
 
     Indexing a pointer skips Numba's test for negative indices, which blocks vectorisation. With
-    NUMBA_BOUNDSCHECK=1 this is a checked array view instead.
+    NUMBA_BOUNDSCHECK=1 an array gives a checked view instead.
     """
     raise NotImplementedError("only kernels can call this")
 
@@ -60,7 +60,7 @@ def at(memory: Any, index: Any) -> Pointer:
 def _at(memory: Any, index: Any) -> Any:
     if isinstance(memory, types.Array) and memory.layout != "C":
         return None
-    if cast(Any, numba.config).BOUNDSCHECK:
+    if cast(Any, numba.config).BOUNDSCHECK and isinstance(memory, types.Array):
         return lambda memory, index: memory.reshape(memory.size)[index:]
     return lambda memory, index: pointer_at(memory, index)
 
