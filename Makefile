@@ -19,7 +19,7 @@ clients: build/kserve/installed build/mlserver/installed
 # mypy and import-linter see the folders under their import names through a tree of links.
 lint: .venv/dev-installed
 	rm -rf .typing && mkdir -p .typing/treekiln
-	for path in api/*.py core trainer compiler service cli; do ln -s ../../$$path .typing/treekiln/; done
+	for path in api/*.py api/[a-z]*/ core trainer compiler service cli; do [ ! -e $$path ] || ln -s ../../$${path%/} .typing/treekiln/; done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
