@@ -22,6 +22,7 @@ from treekiln.training import train
 
 NICENESS = 10  # Predictions come first, but a busy machine still leaves training a tenth of a core.
 PROGRESS_INTERVAL_S = 0.1
+_REPORTED = ("stage", "round", "max_rounds", "valid_loss")
 
 
 def main() -> None:
@@ -62,7 +63,7 @@ def _train(order: dict[str, Any], answers: BinaryIO) -> None:
         is_news = progress.stage != last_stage or progress.round == progress.max_rounds
         if is_news or time.monotonic() - last_sent >= PROGRESS_INTERVAL_S:
             last_sent, last_stage = time.monotonic(), progress.stage
-            _send(answers, {"progress": progress._asdict()})
+            _send(answers, {"progress": {name: getattr(progress, name) for name in _REPORTED}})
 
     table = _json_rows(order["table"], order["columns"]) if order["is_json"] else Path(order["table"])
     train(table, callback=report, **order["arguments"]).save(order["model"])

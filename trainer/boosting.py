@@ -1,6 +1,7 @@
 """The boosting loop, with early stopping."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, u
 from treekiln.trainer.training_set import TrainingSet
 
 SMALL_ROWS, SMALL_CELLS = 200_000, 1 << 16
+WATCHED_ROWS = 10_000
 
 
 class Run(NamedTuple):
@@ -147,13 +149,26 @@ class Booster:
             elif round_ == 0 or metrics.as_loss(metric, curve[-1]) < metrics.as_loss(metric, curve[best_round]):
                 best_round = round_
                 backend.keep_scores()
-            was_stopped = bool(callback(Progress(stage, round_ + 1, max_rounds, curve[-1] if curve else None)))
+            progress = Progress(stage, round_ + 1, max_rounds, curve[-1] if curve else None, self._train_loss)
+            was_stopped = bool(callback(progress))
             if was_stopped or (stops_early and round_ - best_round >= plan.patience):
                 break
         if stops_early:
             backend.restore_scores()
         del trees[(best_round + 1) * plan.loss.n_outputs :]
         return Run(trees, self._base_score, backend.scores(), curve, was_stopped)
+
+    def _train_loss(self) -> float:
+        values = linked(self._plan.loss.link, self._backend.scores(self._watched_rows))
+        return metrics.measure(self._plan.metrics[0], values, self._truth.of_rows(self._watched_rows))
+
+    @cached_property
+    def _watched_rows(self) -> Array:
+        """A sample of the taught rows that keeps each group whole."""
+        rows, groups = np.flatnonzero(self._taught), self._truth.groups
+        luck = uniform(stream_key(self._params.seed, "watched"), len(self._taught))
+        luck = luck[rows if groups is None else groups[rows]]
+        return np.asarray(rows[luck <= max(luck.min(), WATCHED_ROWS / len(rows))])
 
     def _grow_round(self, round_: int) -> list[GrownTree]:
         backend, n_outputs = self._backend, self._plan.loss.n_outputs
