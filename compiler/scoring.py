@@ -78,6 +78,7 @@ class Program:
 
     def _new_job(self) -> Pinned:
         forest, packed = self._forest, self._packed
+        n_planes = max(1, len(packed.planes.recipes))  # A walker reads a code even at a leaf.
         job = _Job(
             packed.planes,
             packed.tables,
@@ -85,7 +86,7 @@ class Program:
             _Outputs(forest.tree_output, forest.base_score, float(forest.divisor), float(forest.link_scale)),
             packed.block,
             Ranks.allocate(),
-            aligned_zeros((len(packed.planes.recipes) * packed.block + CODES_PADDING,), packed.planes.answers.dtype),
+            aligned_zeros((n_planes * packed.block + CODES_PADDING,), packed.planes.answers.dtype),
             aligned_zeros((packed.n_work_words,), np.uint64),
             aligned_zeros((packed.n_found,), packed.position_type),
             aligned_zeros(((forest.n_outputs + 1) * packed.block,), np.float64),

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import logging
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -25,13 +26,16 @@ from treekiln.core.linking import LinkOnly
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
+CHECKS_BOUNDS = bool(cast(Any, numba.config).BOUNDSCHECK)
 NATIVE_FLOATS = frozenset({np.dtype(np.float64), np.dtype(np.float32)})
+
+_MENTIONS_KERNELS = re.compile(rb"numba|\.jit |\.simd ")
 
 log = logging.getLogger("treekiln")
 
 # fastmath stays off: NaN means missing, and sums must not depend on the vector width.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
-_OPTIONS["_nrt"] = bool(cast(Any, numba.config).BOUNDSCHECK)  # Checked pointers are views, which must be counted.
+_OPTIONS["_nrt"] = CHECKS_BOUNDS  # Checked pointers are views, which must be counted.
 _HELPER_OPTIONS: Any = {**_OPTIONS, "pipeline_class": LinkOnly, "forceinline": False}  # Else it is inherited.
 INLINE_OPTIONS: Any = {**_HELPER_OPTIONS, "forceinline": True}
 
@@ -122,7 +126,7 @@ class _StampedCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = b"".join(map(_hash_folder, source_folders(function)))
-        cast(Any, self)._cache_file._source_stamp = (stamp, cast(Any, numba.config).BOUNDSCHECK)
+        cast(Any, self)._cache_file._source_stamp = (stamp, CHECKS_BOUNDS)
         self._lock = FileLock(Path(self.cache_path) / "kernels.lock")
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
@@ -160,7 +164,7 @@ def cache_folder(function: Callable[..., Any]) -> Path | None:
 @functools.cache
 def _hash_folder(folder: Path) -> bytes:
     sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")) if path.parent.name != "cuda")
-    return hashlib.sha256(b"".join(source for source in sources if b"numba" in source or b".jit " in source)).digest()
+    return hashlib.sha256(b"".join(filter(_MENTIONS_KERNELS.search, sources))).digest()
 
 
 @functools.cache

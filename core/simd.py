@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, overload, register_model, type_callable
 
-from treekiln.core.jit import INLINE_OPTIONS
+from treekiln.core.jit import CHECKS_BOUNDS, INLINE_OPTIONS
 
 types: Any = numba.types
 Pointer = Any  # What `at` returns.
@@ -41,6 +41,18 @@ def address(context: Any, builder: Any, memory_type: Any, memory: Any, index: An
     return builder.gep(memory, [index])
 
 
+def address_of_value(context: Any, builder: Any, memory_type: Any, memory: Any, index: Any, value_type: Any) -> Any:
+    """Emit the address of an LLVM vector or integer that starts at an element. With bounds checks, it must fit."""
+    if CHECKS_BOUNDS and isinstance(memory_type, types.Array):
+        is_vector = isinstance(value_type, ir.VectorType)
+        n_bytes = value_type.count * context.get_abi_sizeof(value_type.element) if is_vector else value_type.width // 8
+        n_elements = -(-n_bytes // context.get_abi_sizeof(context.get_data_type(memory_type.dtype)))
+        size = context.make_array(memory_type)(context, builder, memory).nitems
+        for end in (index, builder.add(index, index.type(n_elements - 1))):
+            cgutils.do_boundscheck(context, builder, end, size)
+    return builder.bitcast(address(context, builder, memory_type, memory, index), value_type.as_pointer())
+
+
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call to an LLVM intrinsic or a C library function."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -60,8 +72,14 @@ def at(memory: Any, index: Any) -> Pointer:
 def _at(memory: Any, index: Any) -> Any:
     if isinstance(memory, types.Array) and memory.layout != "C":
         return None
-    if cast(Any, numba.config).BOUNDSCHECK and isinstance(memory, types.Array):
-        return lambda memory, index: memory.reshape(memory.size)[index:]
+
+    def checked_view(memory: Any, index: Any) -> Any:
+        if index < 0:  # A slice would count from the end.
+            raise IndexError("index is out of bounds")
+        return memory.reshape(memory.size)[index:]
+
+    if CHECKS_BOUNDS and isinstance(memory, types.Array):
+        return checked_view
     return lambda memory, index: pointer_at(memory, index)
 
 
@@ -122,8 +140,8 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     vector = VectorType(memory.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = address(context, builder, memory, *arguments[:2])
-        return builder.load(builder.bitcast(source, context.get_value_type(vector).as_pointer()), align=1)
+        source = address_of_value(context, builder, memory, arguments[0], arguments[1], context.get_value_type(vector))
+        return builder.load(source, align=1)
 
     return vector(memory, types.intp, lanes), emit
 
@@ -133,9 +151,9 @@ def load_bytes(_: Any, memory: Any, index: Any, count: Any) -> Any:
     """A constant number of bytes, up to eight, as one integer whose lowest byte is the first."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = address(context, builder, memory, *arguments[:2])
-        word = builder.load(builder.bitcast(source, ir.IntType(8 * count.literal_value).as_pointer()), align=1)
-        return builder.zext(word, ir.IntType(64))
+        word = ir.IntType(8 * count.literal_value)
+        source = address_of_value(context, builder, memory, arguments[0], arguments[1], word)
+        return builder.zext(builder.load(source, align=1), ir.IntType(64))
 
     return types.int64(memory, types.intp, count), emit
 
@@ -143,8 +161,8 @@ def load_bytes(_: Any, memory: Any, index: Any, count: Any) -> Any:
 @intrinsic
 def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target = address(context, builder, memory, *arguments[:2])
-        builder.store(arguments[2], builder.bitcast(target, arguments[2].type.as_pointer()), align=1)
+        target = address_of_value(context, builder, memory, arguments[0], arguments[1], arguments[2].type)
+        builder.store(arguments[2], target, align=1)
 
     return (types.void(memory, types.intp, vector), emit) if vector.dtype == memory.dtype else None
 
@@ -227,7 +245,7 @@ def count_below(_: Any, memory: Any, index: Any, lanes: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         floats, bits = ir.VectorType(arguments[3].type, width), ir.IntType(width)
-        source = builder.bitcast(address(context, builder, memory, *arguments[:2]), floats.as_pointer())
+        source = address_of_value(context, builder, memory, arguments[0], arguments[1], floats)
         below = builder.fcmp_ordered("<", builder.load(source, align=1), _broadcast(builder, arguments[3], width))
         return builder.zext(builder.ctpop(builder.bitcast(below, bits)), ir.IntType(64))
 

@@ -14,7 +14,7 @@ from numba.cpython.unsafe import numbers
 
 from treekiln.core.aliases import Array
 from treekiln.core.jit import inlined
-from treekiln.core.simd import address, at, intrinsic
+from treekiln.core.simd import at, intrinsic, load_bytes
 
 DECLINED = -1  # in place of a position
 _MAX_DIGITS, _MAX_POWER = 19, 280  # so that the digits fit 64 bits, and the result is a normal float
@@ -45,15 +45,6 @@ def _high_product(_: Any, left: Any, right: Any) -> Any:
     return uint64(uint64, uint64), emit
 
 
-@intrinsic
-def _load_word(_: Any, text: Any, position: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = address(context, builder, text, *arguments)
-        return builder.load(builder.bitcast(source, ir.IntType(64).as_pointer()), align=1)
-
-    return uint64(text, int64), emit
-
-
 @inlined
 def byte_at(text: Array, position: int) -> Any:
     """Zero beyond the end."""
@@ -64,7 +55,7 @@ def byte_at(text: Array, position: int) -> Any:
 def word_at(text: Array, position: int) -> Any:
     """Eight bytes, the first one lowest."""
     if position + 8 <= len(text):
-        return _load_word(text, position)
+        return uint64(load_bytes(text, position, 8))
     word = uint64(0)
     for offset in range(8):
         word |= uint64(byte_at(text, position + offset)) << uint64(8 * offset)
