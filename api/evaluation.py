@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treekiln.core import metrics
+from treekiln.core.dialect import described, parse_dialect
 from treekiln.core.errors import DataError, ParameterError, quote
 from treekiln.core.tables.encoding import FeatureBatches
 from treekiln.core.tables.targets import read_more_targets
@@ -29,6 +30,7 @@ def evaluate(
     metric: str | None = None,
     against: Any = None,
     threads: int | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """Score a model, or anything that `load` opens, on rows given as for `train`.
 
@@ -37,20 +39,22 @@ def evaluate(
     `worse_by` is a share of the other's score, and negative if the first is better.
     """
     model = load(model)
-    if y is None and target is None and (target := model.schema.target) is None:
-        raise ParameterError("The model does not record its target. Name the labels' column in `target`.", "target")
+    target = model.schema.target if y is None and target is None else target
     roles = {"target": target_of(y, target), "weight": weight, "group": group}
     roles |= offset_roles(offset, exposure, model.schema)
-    data, objective = open_data(X, roles, model.feature_names, model.schema.names_not_of_numbers), model.objective
-    if model.classes is None and (group is not None or objective == "lambdarank"):
-        if group is None:
+    data = open_data(
+        described(X, parse_dialect(reading)), roles, model.feature_names, model.schema.names_not_of_numbers
+    )
+    objective, has_groups = model.objective, "group" in data.roles
+    if model.classes is None and (has_groups or objective == "lambdarank"):
+        if not has_groups:
             raise ParameterError("A ranker is judged within queries. Name their column in `group`.", "group")
         objective = "lambdarank" if objective == "regression" and "source" in model.training else objective
     labels = read_more_targets(data.roles["target"], objective, model.classes)
     truth = metrics.Truth(labels, data.weights(), data.groups(), **model.loss_parameters)
     if not truth.weights.any():
         raise DataError("No row is left to evaluate on. Give some rows a positive weight.", "weight")
-    names = metrics.metric_names(objective, metric, group is not None)
+    names = metrics.metric_names(objective, metric, has_groups)
 
     def predict(each: Model) -> Any:
         values = each.score_batches(FeatureBatches(each.schema, data.features), "value", threads)

@@ -14,6 +14,7 @@ from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
 from treekiln.core.cells import rows_counted_from
 from treekiln.core.credit import Players
 from treekiln.core.devices import Device
+from treekiln.core.dialect import described, parse_dialect
 from treekiln.core.errors import DataError, ModelError, ParameterError, listing, quote
 from treekiln.core.files import FilePath, read_file, replacing
 from treekiln.core.forest import Forest
@@ -76,6 +77,7 @@ class Model:
         offset: Any = None,
         exposure: Any = None,
         device: Device = "cpu",
+        **reading: Any,
     ) -> Array:
         """Score a NumPy array, a pandas, Polars or Arrow table, a SciPy sparse matrix, a list of rows or a file.
 
@@ -90,8 +92,10 @@ class Model:
         of encoded rows. A model trained with an `offset` or an `exposure` reads it from its column, or from here.
 
         `device="cuda"` scores on a GPU, with the same result. It also takes a device array, such as CuPy's, and then
-        returns one. docs/gpu.md has more.
+        returns one. docs/gpu.md has more. `reading` are options such as `date_order`, which docs/tables.md lists.
         """
+        if reading:
+            X = described(X, parse_dialect(reading))
         compiled = self._compiled if device == "cpu" else self._on_gpu(device)
         if offset is not None or exposure is not None:
             X = self._with_offset(X, offset, exposure)
@@ -149,12 +153,14 @@ class Model:
         categories: CategoryNumbers | None = None,
         offset: Any = None,
         exposure: Any = None,
+        **reading: Any,
     ) -> Array:
         """Exact TreeSHAP values: (n, columns + 1) with the bias last, or (n, outputs, columns + 1).
 
         Along the last axis they add up to `predict(X, output="raw")`.
         """
         self._check_options("raw", categories)
+        X = described(X, parse_dialect(reading))
         if offset is not None or exposure is not None:
             X = self._with_offset(X, offset, exposure)
         players, n_threads = self._players, thread_count(threads)
@@ -183,18 +189,25 @@ class Model:
     def to_bytes(self) -> bytes:
         return encode_model(self.forest, self.schema, self.training)
 
+    def importance(self) -> list[dict[str, Any]]:
+        """For each input column, how many `splits` read it, and their `gain`."""
+        n_splits, gains = self._players.importance(self.forest)
+        return [
+            {"name": name, "splits": count, "gain": gain}
+            for name, count, gain in zip(self.schema.names, n_splits, gains, strict=True)
+        ]
+
+    @property
+    def report(self) -> str:
+        """What training inferred: the task, the kinds of column, the validation rows, and any likely leak."""
+        return "\n".join(self.training.get("report") or ())
+
     def describe(self) -> dict[str, Any]:
         """The model's inputs, outputs, size, engines and training record, as JSON values."""
         forest, schema = self.forest, self.schema
-        n_splits, gains = self._players.importance(forest)
         features = [
-            {
-                **column.model_dump(mode="json", include={"name", "categories"}, exclude_defaults=True),
-                "kind": column.kind,
-                "splits": count,
-                "gain": gain,
-            }
-            for column, count, gain in zip(schema.columns, n_splits, gains, strict=True)
+            use | {"kind": column.kind} | ({"categories": list(column.categories)} if column.categories else {})
+            for column, use in zip(schema.columns, self.importance(), strict=True)
         ]
         return {
             "task": self.task,
@@ -206,7 +219,7 @@ class Model:
             "n_trees": forest.n_trees,
             "n_leaves": len(forest.leaf_value),
             "engine": self._compiled.describe(),
-            **{key: self.training.get(key) for key in ("n_rounds", "params", "members", "metrics", "curve")},
+            **{key: self.training.get(key) for key in ("n_rounds", "params", "members", "metrics", "curve", "report")},
         }
 
     @property
@@ -295,7 +308,7 @@ class Model:
             first_row += len(features)
 
     def _with_offset(self, X: Any, offset: Any, exposure: Any) -> Any:
-        from treekiln.core.tables.encoding import numbers_of
+        from treekiln.core.tables.numerals import numbers_of
         from treekiln.core.tables.sources import n_rows_of, open_source, with_column
         from treekiln.core.tables.targets import vector_cells
 

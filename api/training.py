@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from treekiln.core.aliases import Array
+from treekiln.core.dialect import described, take_dialect
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
 from treekiln.core.params import Params, check_objective, parse_params
 from treekiln.core.progress import Callback
@@ -19,6 +20,7 @@ from treekiln.trainer.objectives import LOSSES
 from treekiln.trainer.training_set import TrainingSet, selected
 from treekiln.training_data import Data, offset_roles, open_data, open_validation, target_of
 from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema, listed
+from treekiln.training_report import write_report
 
 MAX_LOG_OFFSET = 50
 
@@ -48,11 +50,13 @@ def train(
     are each a value per row or a column's name. `valid` is `(X, y)`, `(X, y, weight)`, a table with the same columns,
     or the name of a column that flags the validation rows. Text columns are categories; `categorical` names (or
     numbers) further ones. `init_model` is a model to add trees to. `callback` is told of each round, and ends
-    training by returning True.
+    training by returning True. Among the `params` may be the options for reading a table, such as `date_order`.
     """
     job = Job(X, y, weight, group, valid, categorical, target, offset, exposure, time, init_model, **params)
     check_holdout(job.params, valid is not None)
-    return job.fit(job.rows, job.params, callback)
+    model = job.fit(job.rows, job.params, callback)
+    model.training["report"] = write_report(model, job.rows, job.features)
+    return model
 
 
 def check_holdout(params: Params, has_valid: bool) -> None:
@@ -80,19 +84,24 @@ class Job:
         **given: Any,
     ) -> None:
         custom = given.pop("objective") if callable(given.get("objective")) else None
+        dialect = take_dialect(given)
         self.params = params = parse_params(given)
         self._earlier = None if init_model is None else load(init_model)
         roles = {"target": target_of(y, target), "weight": weight, "group": group, "time": time}
         roles |= offset_roles(offset, exposure, self._earlier.schema if self._earlier else None)
-        _check_split(params, group is not None, time is not None)
         categorical = listed(categorical)
         entries = categorical + (self._earlier.schema.names_not_of_numbers if self._earlier else [])
         marked = [entry for entry in entries if isinstance(entry, str)]
-        tables = [open_data(X, roles | {"valid": valid if isinstance(valid, str) else None}, marked=marked)]
+        tables = [
+            open_data(
+                described(X, dialect), roles | {"valid": valid if isinstance(valid, str) else None}, marked=marked
+            )
+        ]
         if valid is not None and not isinstance(valid, str):
-            tables.append(open_validation(valid, roles))
+            tables.append(open_validation(valid, roles, dialect))
 
         first = tables[0]
+        _check_split(params, "group" in first.roles, time is not None)
         schema = (
             kept_schema(self._earlier.schema, categorical, params)
             if self._earlier
@@ -100,9 +109,10 @@ class Job:
         )
         labels = self._read_target(first, "custom" if custom else params.objective)
         self._check_objective(labels.objective, schema, tables)
-        name = first.roles["target"].name if isinstance(roles["target"], str) else schema.target
+        name = first.roles["target"].name if y is None or isinstance(y, str) else schema.target
         self.schema = schema.model_copy(update={"classes": labels.classes, "target": name})
         self.source, parts = first.features, [FeatureBatches(schema, each.features) for each in tables]
+        self.features = parts[0]
         more = [read_more_targets(each.roles["target"], labels.objective, labels.classes) for each in tables[1:]]
         n_rows, inputs = sum(each.n_rows for each in tables), describe_inputs(schema, parts, params)
         factors = None if params.class_weight is None else class_factors(params.class_weight, labels.classes or ())

@@ -1,18 +1,22 @@
 """Open a user's table, and take out the columns that steer training or evaluation instead of being learned from."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treekiln.core.aliases import Array
-from treekiln.core.errors import DataError, LimitError, ParameterError, quote
-from treekiln.core.schema import Schema, find_columns, fold_name
-from treekiln.core.tables.encoding import numbers_of
+from treekiln.core.dialect import Dialect, described
+from treekiln.core.errors import DataError, LimitError, ParameterError, listing, quote
+from treekiln.core.schema import Schema, find_columns, fold_name, generated_name
+from treekiln.core.tables.libsvm import LABEL, QUERY, Libsvm
 from treekiln.core.tables.long_files import open_for_training
-from treekiln.core.tables.sources import Source, n_rows_of, with_column
-from treekiln.core.tables.table import Cells, Table
+from treekiln.core.tables.numerals import numbers_of
+from treekiln.core.tables.sources import Source, as_table, n_rows_of, with_column
+from treekiln.core.tables.table import Cells, Table, cells_of
 from treekiln.core.tables.targets import read_groups, read_weights, vector_cells
 
 MAX_ROWS = 1 << 30
@@ -37,9 +41,14 @@ class Data(NamedTuple):
 
 
 def target_of(y: Any, target: Any) -> Any:
-    if (y is None) == (target is None) or not isinstance(target, str | None):
-        raise ParameterError("Give the labels either as `y` or as `target`, the name of their column.", "target")
+    """Neither need be given for a LIBSVM file."""
+    if not (y is None or target is None) or not isinstance(target, str | None):
+        raise _needs_one_target()
     return y if target is None else target
+
+
+def _needs_one_target() -> ParameterError:
+    return ParameterError("Name the column to predict in `target` or, in Python, give the labels as `y`.", "target")
 
 
 def offset_roles(offset: Any, exposure: Any, existing: Schema | None) -> dict[str, Any]:
@@ -75,15 +84,19 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = (), mar
         for role, values in given.items()
         if values is not None and role not in named
     }
-    if named:
+    if isinstance(source, Libsvm):
+        roles = _roles_in_libsvm(source, named) | roles
+    elif named:
         source = _take_columns(source, named, roles, inputs)
+    if "target" not in roles:
+        raise _needs_one_target()
     for role in OFFSET_ROLES:
         if role in roles and role not in named:
             source = with_column(source, role, numbers_of(roles[role]))
     return Data(source, roles)
 
 
-def open_validation(valid: Any, given: dict[str, Any]) -> Data:
+def open_validation(valid: Any, given: dict[str, Any], dialect: Dialect) -> Data:
     """`given` are the training table's roles. Those that name columns hold for this table too."""
     if isinstance(valid, list) and len(valid) == 1 and isinstance(valid[0], tuple):  # the peers' eval_set
         valid = valid[0]
@@ -95,14 +108,14 @@ def open_validation(valid: Any, given: dict[str, Any]) -> Data:
         roles = roles | own if len(valid) in (2, 3) else {}
     else:
         table = valid
-    if roles.get("target") is None:
+    if roles.get("target") is None and not (given["target"] is None and table is valid):
         shapes = '(X, y), (X, y, weight), {"X": ..., "y": ..., "group": ...}'
         raise ParameterError(f"`valid` must be {shapes} or, with `target`, a table.", "valid")
     for role in OFFSET_ROLES:
         if (given.get(role) is None) != (roles.get(role) is None):
             cure = f'Give it for both, as in valid={{"X": ..., "y": ..., "{role}": ...}}.'
             raise ParameterError(f"`{role}` is given for only one of the two tables. {cure}", "valid")
-    return open_data(table, roles)
+    return open_data(described(table, dialect), roles)
 
 
 def _per_row(role: str, values: Any, n_rows: int) -> Any:
@@ -114,15 +127,32 @@ def _per_row(role: str, values: Any, n_rows: int) -> Any:
     return values
 
 
+def _roles_in_libsvm(source: Libsvm, named: dict[str, str]) -> dict[str, Cells]:
+    """The format has no names, so the label goes by any that is not a feature's."""
+    columns = {"target": LABEL} | ({"group": QUERY} if QUERY in source.columns else {})
+    for role, name in named.items():
+        if role not in columns or re.fullmatch(r"f[0-9]+", name):
+            problem = f"A LIBSVM file has {listing(source.columns)} and features, so {role} cannot be {quote(name)}."
+            raise DataError(f"{problem} Leave it out.", role)
+    return {role: cells_of(named.get(role, name), source.columns[name]) for role, name in columns.items()}
+
+
 def _take_columns(source: Source, named: dict[str, str], roles: dict[str, Cells], inputs: Sequence[str]) -> Table:
     if not isinstance(source, Table) or source.names is None:
-        role, name = next(iter(named.items()))
-        raise DataError(f"The table has no column names, so {role} cannot be {quote(name)}. Give it a header.", name)
+        source = as_table(source)
+        names = list(map(generated_name, range(len(source.columns))))
+        for role, name in named.items():
+            if name not in names:
+                cure = f"Name one of its columns, f0 to f{len(names) - 1}, or give it a header."
+                cure += " If its first row is one, say so with header=true." if source.delimiter else ""
+                raise DataError(f"The table has no column names, so {role} cannot be {quote(name)}. {cure}", name)
+        source = replace(source, names=names)
     positions = {role: find_columns([name], source.names, f"{role} column")[0] for role, name in named.items()}
     for position in set(positions.values()):
         if len(sharing := [role for role in positions if positions[role] == position]) > 1:
             raise ParameterError(f"One column cannot be both {' and '.join(sharing)}. Name different ones.", sharing[0])
     roles |= {role: source.cells(position) for role, position in positions.items()}
-    return source.without(
+    table: Table = source
+    return table.without(
         {at for role, at in positions.items() if role not in _STAYING and source.names[at] not in inputs}
     )

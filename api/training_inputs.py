@@ -12,9 +12,11 @@ from treekiln.core.errors import DataError, ParameterError, quote
 from treekiln.core.offsets import Offset
 from treekiln.core.params import Params
 from treekiln.core.schema import Column, Schema, find_columns
-from treekiln.core.tables.encoding import FeatureBatches
+from treekiln.core.tables.ahead import map_ahead
+from treekiln.core.tables.encoding import LONG_COLUMN, FeatureBatches
 from treekiln.core.tables.inference import infer_column
-from treekiln.core.tables.sources import Source, as_table
+from treekiln.core.tables.libsvm import Libsvm
+from treekiln.core.tables.sources import as_table
 from treekiln.core.tables.table import FileColumn, Table
 from treekiln.core.tables.targets import positions_among
 from treekiln.trainer.edges import Features, Kind
@@ -37,20 +39,23 @@ def infer_schema(data: Data, categorical: Any) -> Schema:
         raise DataError("A column's name is invalid Unicode. Rename the column.") from None
     find_columns(names, names)  # Refuses a repeated name.
     marked = _marked(categorical, names)
-    columns = tuple(
-        infer_column(table.cells(position), position in marked)
-        if (position in marked or _has_cells(data.features, position)) and not (offset and position == offset.column)
-        else Column(name=name)
-        for position, name in enumerate(names)
-    )
+
+    def infer(position: int) -> Column:
+        cells = data.features.columns[position] if isinstance(data.features, Table) else None
+        if (offset and position == offset.column) or (cells is None and position not in marked):
+            return Column(name=names[position])
+        if isinstance(cells, FileColumn) and position not in marked:
+            return cells.inferred
+        return infer_column(table.cells(position), position in marked)
+
+    is_long = isinstance(data.features, Table) and table.n_rows >= LONG_COLUMN
+    columns = tuple((map_ahead if is_long else map)(infer, range(len(names))))
     dates = [position for position, column in enumerate(columns) if column.kind == "date"]
     derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)
-    return Schema(columns=columns, derived=derived, named=table.names is not None, offset=offset)
-
-
-def _has_cells(source: Source, position: int) -> bool:
-    """False where the column is known to hold numbers."""
-    return isinstance(source, Table) and not isinstance(source.columns[position], FileColumn)
+    first_index = data.features.first_index if isinstance(data.features, Libsvm) else None
+    return Schema(
+        columns=columns, derived=derived, named=table.names is not None, first_index=first_index, offset=offset
+    )
 
 
 def kept_schema(schema: Schema, categorical: Any, params: Params) -> Schema:
@@ -65,7 +70,10 @@ def kept_schema(schema: Schema, categorical: Any, params: Params) -> Schema:
 
 
 def describe_inputs(schema: Schema, parts: Sequence[FeatureBatches], params: Params) -> Inputs:
-    kinds: list[Kind] = ["category" if column.kind == "category" else "number" for column in schema.columns]
+    # Yes and no must give the trees that 1 and 0 give.
+    kinds: list[Kind] = [
+        "category" if each.kind == "category" and not each.boolean else "number" for each in schema.columns
+    ]
     for each in schema.derived:  # An earlier model's statistics may hold these very rows' labels.
         kinds += ["unused" if isinstance(each, CategoryStatistics | Lookup) else "number"] * len(each.owners)
     if schema.offset:
@@ -80,7 +88,9 @@ def describe_inputs(schema: Schema, parts: Sequence[FeatureBatches], params: Par
         features=_features_of(parts),
         kinds=kinds,
         columns=[owners[0] for owners in schema.owners],
-        n_categories={at: column.n_positions - 1 for at, column in enumerate(schema.columns) if column.n_positions},
+        n_categories={
+            at: each.n_positions - 1 for at, each in enumerate(schema.columns) if each.n_positions and not each.boolean
+        },
         directions=directions,
         interactions=[set(_positions(each, schema.names, "interactions")) for each in params.interactions or ()],
     )

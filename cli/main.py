@@ -15,6 +15,7 @@ from treekiln.cli import remote, reports
 from treekiln.cli.loadtest.command import loadtest
 from treekiln.cli.options import COLLECTS_UNKNOWN, check_output, unknown_options, with_options
 from treekiln.core.aliases import CategoryNumbers, Output, Rounds
+from treekiln.core.dialect import Dialect, described, parse_dialect
 from treekiln.core.errors import ParameterError, quote
 from treekiln.core.files import read_file, replacing
 from treekiln.core.params import Params, parse_params
@@ -24,8 +25,11 @@ from treekiln.service.settings import Settings, read_settings
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tkm, LightGBM, XGBoost, CatBoost or ONNX file.")]
-DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Parquet or Arrow file.")]
+DataFile = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV, Parquet, Arrow, JSON Lines, .xlsx or LIBSVM file.")
+]
 WORSE_STATUS = 3  # 1 and 2 are errors.
+READING_PANEL = "Reading (needed only where a message asks for one)"
 SERVER_PANEL = "Server (each is also a TREEKILN_* variable)"
 
 
@@ -41,12 +45,13 @@ def overview(version: Annotated[bool, typer.Option("--version", callback=_show_v
 
 
 @app.command(context_settings=COLLECTS_UNKNOWN)
+@with_options(Dialect, READING_PANEL)
 @with_options(Params, "Parameters (what is left unset is chosen from the data)")
 def train(
     context: typer.Context,
     data: DataFile,
-    target: Annotated[str, typer.Option(help="The column to predict.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
+    target: Annotated[str | None, typer.Option(help="The column to predict. Only a LIBSVM file needs none.")] = None,
     weight: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
     group: Annotated[str | None, typer.Option(help="A column of queries to rank in, or groups to keep whole.")] = None,
     offset: Annotated[str | None, typer.Option(help="A column that is added to the raw score.")] = None,
@@ -61,37 +66,43 @@ def train(
     from treekiln.cli.progress import progress_bar
 
     params |= unknown_options([str(data), *context.args])
-    parse_params(params)
+    parse_params({name: value for name, value in params.items() if name not in Dialect.model_fields})
     valid_file = Path(valid) if valid is not None and os.path.isfile(valid) else None  # noqa: PTH113 (never raises)
     check_output(out, data, valid_file)
-    marked = [name for names in categorical or () for name in names.split(",") if name]
     params |= {"target": target, "offset": offset, "exposure": exposure, "time": time, "init_model": init_model}
     with progress_bar() as show:
-        model = tk.train(data, None, weight, group, valid_file or valid, marked, callback=show, **params)
+        model = tk.train(data, None, weight, group, valid_file or valid, _names(categorical), callback=show, **params)
     _save(model, out)
 
 
 @app.command()
+@with_options(Dialect, READING_PANEL)
 def predict(
     model_file: ModelFile,
     data: DataFile,
-    out: Annotated[Path | None, typer.Option(help="The CSV file to write.", show_default="standard output")] = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV or .parquet file.", show_default="standard output")] = None,
     output: Annotated[Output, typer.Option(help="What to give for each row.")] = "value",
     explain: Annotated[bool, typer.Option("--explain", help="Add each feature's SHAP value, and the bias.")] = False,
     categories: Annotated[CategoryNumbers | None, typer.Option(help="What numbers among text categories are.")] = None,
     threads: Annotated[int | None, typer.Option(help="Threads to use.", show_default="all")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Input columns to pass through to the output: id,name.")
+    ] = None,
+    **reading: Any,
 ) -> None:
-    """Score a table, and write a CSV line for each of its rows."""
-    from treekiln.cli.csv_output import write_predictions
+    """Score a table, and write a line for each of its rows."""
+    from treekiln.cli.predictions import prediction_tables, write_csv, write_parquet
 
     if out is not None:
         check_output(out, data, model_file)
-    model = tk.load(model_file)
+    model, rows = tk.load(model_file), described(data, parse_dialect(reading))
+    tables = prediction_tables(model, rows, output, explain, _names(keep), threads=threads, categories=categories)
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
-        write_predictions(model, data, file, output, explain, threads=threads, categories=categories)
+        (write_parquet if out and out.suffix.lower() == ".parquet" else write_csv)(tables, file)
 
 
 @app.command()
+@with_options(Dialect, READING_PANEL)
 def evaluate(
     model_file: ModelFile,
     data: DataFile,
@@ -102,9 +113,12 @@ def evaluate(
     against: Annotated[Path | None, typer.Option(help="Exit with status 3 if MODEL is worse than this one.")] = None,
     tolerance: Annotated[float, typer.Option(min=0, help="How much worse it may be: 0.01 is 1%.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    **reading: Any,
 ) -> None:
     """Show a model's metrics on labelled rows, and how reliable its probabilities are."""
-    result = tk.evaluate(model_file, data, None, weight, group, target=target, metric=metric, against=against)
+    result = tk.evaluate(
+        model_file, data, None, weight, group, target=target, metric=metric, against=against, **reading
+    )
     print(json.dumps(result, indent=2) if as_json else "\n".join(reports.evaluation(result)))
     if against and not result["worse_by"] <= tolerance:
         raise typer.Exit(WORSE_STATUS)
@@ -165,6 +179,10 @@ def demo(**options: Any) -> None:
 
 for command in (remote.push, remote.promote, remote.rollback, loadtest):
     app.command()(command)
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name for names in lists or () for name in names.split(",") if name]
 
 
 def _save(model: "tk.Model", out: Path) -> None:

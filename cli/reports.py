@@ -12,7 +12,9 @@ def overview(description: dict[str, Any]) -> list[str]:
     sizes = f"{len(description['features'])} features, {description['n_trees']} trees, {description['n_leaves']} leaves"
     source = "" if description["source"] == "treekiln" else f" from {quote(description['source'])[1:-1]}"
     lines = [f"A {description['task']} model{source}{target}: {sizes}."]
-    if description["classes"]:
+    if description["report"]:
+        lines += (repr(line)[1:-1] if not line.isprintable() else line for line in description["report"])
+    elif description["classes"]:
         lines.append(f"Classes: {listing(description['classes'])}.")
     for split, metrics in (description["metrics"] or {}).items():
         scores = ", ".join(

@@ -12,6 +12,7 @@ from treekiln.core.aliases import CategoryNumbers
 from treekiln.core.cells import (
     BOOLEANS,
     MISSING_WORDS,
+    TRUTHS,
     ZERO_PADDED,
     BadCell,
     category_text,
@@ -67,6 +68,12 @@ class CategoryCodes:
                 "(positions in the model's list) or categories=values."
             )
         return self._by_text.get(text, self._by_number.get(number, UNSEEN))
+
+    def read_boolean(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
+        """The categories stand for false and true, so any spelling of those will do."""
+        text = (category_text(value) or "").lower()
+        truth = TRUTHS.get(text, exact_number(text))
+        return float(truth) if truth in (0, 1) else self.read(value, numbers_are)
 
     def read_verbatim(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
         if isinstance(value, str) and numbers_are != "codes":

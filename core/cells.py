@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime
+from datetime import date
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -18,11 +18,12 @@ import numpy as np
 from treekiln.core.errors import DataError, quote
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
-MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "-", "--", "."}  # These could be real categories.
+MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "n.a.", "#na", "-nan", "-", "--", "\N{EM DASH}", "."}  # or categories
 BOOLEANS = {"true": 1.0, "false": 0.0}
+TRUTHS = {**BOOLEANS, "t": 1.0, "f": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "on": 1.0, "off": 0.0}
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,40}")
-_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[T ]([0-9]+)(.*?)(?: UTC)?)?")
+FORMULA_STARTS = "=+-@\t\r"
 ZERO_PADDED = r"\s*0[0-9]+\s*"  # Such as 007: a code, not a quantity.
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
@@ -70,20 +71,10 @@ def read_number(value: Any) -> float:
     raise BadCell("which is not a number. Give a plain number, or leave it empty (null) if it is missing.")
 
 
-def read_date(value: Any) -> float:
-    """Seconds since 1970. A time with a zone is taken to UTC; one without stays as written."""
-    if is_missing(value):
-        return math.nan
-    try:
-        if isinstance(value, str | np.datetime64) and (parts := _YEAR_FIRST.fullmatch(str(value).strip())):
-            year, month, day, hour, rest = parts.groups("")
-            value = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
-    except ValueError:
-        pass
-    if not isinstance(value, date):
-        raise BadCell("which is not a date in the form 2024-01-31 or 2024-01-31T18:30:00. Write it that way.")
-    moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+def read_boolean(value: Any) -> float:
+    """For a column that is known to hold only true and false."""
+    truth = TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
+    return read_number(value) if truth is None else truth
 
 
 def is_missing(value: Any) -> bool:
@@ -124,5 +115,5 @@ def category_text(value: Any) -> str | None:
 
 def spreadsheet_text(value: Any) -> Any:
     """For writing CSV: a leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and exact_number(value) is None
-    return f"'{value}" if is_formula else value
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple(FORMULA_STARTS))
+    return f"'{value}" if is_formula and exact_number(value.strip(" ")) is None else value

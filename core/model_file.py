@@ -35,6 +35,7 @@ class _Record(BaseModel, extra="forbid", strict=True):
     n_rounds: int | None = None
     metrics: dict[str, dict[str, float | None]] | None = None
     curve: list[float | None] | None = None
+    report: list[str] | None = None
 
 
 class _Header(BaseModel):

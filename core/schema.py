@@ -14,15 +14,21 @@ from pydantic import Field, model_validator
 
 from treekiln.core.aliases import Array, CategoryNumbers, Label
 from treekiln.core.categories import CategoryCodes, read_hashed, read_hashed_from_csv
-from treekiln.core.cells import fold, read_date, read_number
+from treekiln.core.cells import fold, read_boolean, read_number
+from treekiln.core.dates import read_date
 from treekiln.core.derived import CategoryStatistics, DateFeature, Derived, Frozen, Lookup
+from treekiln.core.dialect import DateOrder
 from treekiln.core.errors import DataError, listing, quote, suggestion
 from treekiln.core.lookups import Lookups
 from treekiln.core.offsets import Offset
 
+NumberStyle = Literal["1234,5", "1.234,5", "1,234.5"]
+
 
 class Column(Frozen):
-    """The last three fields keep an imported model to its library's rules for categories.
+    """`date_order` and `number_style` are how the training table wrote its cells. They settle later doubts.
+
+    The last three fields keep an imported model to its library's rules for categories.
 
     The encoding "code" is a position that rows without names give directly. On a number column, it says that the
     library would read a frame's category column by its codes rather than by its values.
@@ -31,6 +37,9 @@ class Column(Frozen):
     name: str
     kind: Literal["number", "category", "date"] = "number"
     categories: tuple[str, ...] = ()
+    boolean: bool = False  # It holds only 0 and 1, or two categories that stand for them.
+    date_order: DateOrder | None = None
+    number_style: NumberStyle | None = None
     verbatim: bool = False  # Another letter case or padding makes another category, except in a CSV file.
     encoding: Literal["position", "code", "hash"] = "position"
     known_hashes: tuple[int, ...] = Field((), repr=False)
@@ -44,6 +53,11 @@ class Column(Frozen):
         return CategoryCodes(self.categories)
 
     @property
+    def is_dropped(self) -> bool:
+        """Training found it empty or full of ids, so no value makes a difference."""
+        return self.n_positions == 1 and not self.verbatim
+
+    @property
     def n_positions(self) -> int | None:
         """How many values the feature can take, missing included, if they are positions among the categories."""
         return len(self.categories) + 1 if (self.kind, self.encoding) == ("category", "position") else None
@@ -52,11 +66,14 @@ class Column(Frozen):
         self, numbers_are: CategoryNumbers | None = None, by_position: bool = False, from_csv: bool = False
     ) -> Callable[[Any], float]:
         """The function that turns one of this column's cells into its feature value."""
-        if self.kind != "category":
-            return read_date if self.kind == "date" else read_number
+        if self.kind == "number":
+            return read_boolean if self.boolean else read_number
+        if self.kind == "date":
+            return partial(read_date, order=self.date_order)
         if self.encoding == "hash":
             return partial(read_hashed_from_csv, known=self._known) if from_csv else read_hashed
         read = self._codes.read_verbatim if self.verbatim and not from_csv else self._codes.read
+        read = self._codes.read_boolean if self.boolean else read
         if self.encoding == "code":
             if numbers_are == "codes" or (by_position and self.takes_matrix(numbers_are)):
                 return partial(self._codes.read_any_code, read_name=read)
@@ -77,6 +94,7 @@ class Schema(Frozen):
     named: bool = True  # False when the names were generated; input is then matched by position.
     labels_move: bool = True  # Whether unnamed columns were in the order of pandas' labels 0, 1, 2..., if they had any.
     absent_is_missing: bool = False  # What a sparse matrix leaves out is otherwise 0.
+    first_index: int | None = Field(None, ge=0, le=1)  # of the LIBSVM file that it was trained on
     offset: Offset | None = None
     target: str | None = None
     classes: tuple[Label, ...] | None = None
@@ -92,6 +110,8 @@ class Schema(Frozen):
                 raise ValueError("the classes repeat, or are not all text, all numbers or all booleans")
             if any(type(label) is int and not -(2**63) <= label < 2**64 for label in self.classes):
                 raise ValueError("a class is an integer of over 64 bits")
+        if any(column.boolean and column.kind == "category" and len(column.categories) != 2 for column in self.columns):
+            raise ValueError("a boolean column has not two categories")
         for each in self.derived:
             read = [part.column for part in each.key] if isinstance(each, Lookup) else map(max, each.owners)
             if max(read, default=0) >= len(self.columns):
@@ -153,7 +173,12 @@ class Schema(Frozen):
     def locate(self, names: Sequence[str] | None, width: int) -> Sequence[int]:
         """Where each of the model's columns stands in an input. Named input may have other columns too."""
         if names is not None and (self.named or set(self.names) <= set(names)):
-            return find_columns(self.names, names)
+            return self._by_name(names)
+        # A file without a header, like the one that it was trained on, has the target too.
+        if names is None and width > len(self.columns) and self.named and self.target:
+            generated = list(map(generated_name, range(width)))
+            if {*self.names, self.target} == set(generated):
+                return find_columns(self.names, generated)
         if width != len(self.columns):
             expected = f"{len(self.columns)}: {listing(self.names)}" if self.named else len(self.columns)
             raise DataError(f"The input has {width} columns, but the model takes {expected}. Give one value for each.")
@@ -161,6 +186,23 @@ class Schema(Frozen):
         if names and self.labels_move and set(names) == set(numbered := list(map(str, range(width)))):
             return find_columns(numbered, names)
         return range(width)
+
+    def _by_name(self, names: Sequence[str]) -> list[int]:
+        """A dropped column may be absent. Another stands in for it, since its values are ignored."""
+        if not (dropped := self._dropped):
+            return find_columns(self.names, names)
+        absent = dropped - set(map(fold_name, names))
+        needed = [name for name in self.names if fold_name(name) not in absent] or self.names
+        positions = dict(zip(needed, find_columns(needed, names), strict=True))
+        return [positions.get(name, positions[needed[0]]) for name in self.names]
+
+    @cached_property
+    def _dropped(self) -> set[str]:
+        return {fold_name(column.name) for column in self.columns if column.is_dropped}
+
+
+def generated_name(position: int) -> str:
+    return f"f{position}"
 
 
 def fold_name(name: str) -> str:

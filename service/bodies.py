@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,18 +13,21 @@ import orjson
 from fastapi import Request
 
 from treekiln.core.errors import FileError, LimitError, ParameterError, quote
+from treekiln.core.memory import untouched_bytes
 from treekiln.service import matrices
 from treekiln.service.admission import SMALL_BODY_BYTES
 from treekiln.service.errors import RequestError
 from treekiln.service.json_rows import Place, parse_packed
-from treekiln.service.memory import untouched_bytes
 from treekiln.service.settings import MIB
 from treekiln.service.state import service_of
 
 IDLE_TIMEOUT_S = 60
 LARGE_BODY_BYTES, UNKNOWN_LENGTH_BYTES = 2 * MIB, 64 * MIB
 QUICK_BODY_BYTES = 250_000  # of numbers in binary
+MAX_LINE_BYTES = 1 << 20
 JSON_LENGTH = "inference-header-content-length"  # in the v2 protocol, where binary tensors follow the JSON
+MAX_GZIP_MEMBERS = 50_000
+_GZIP_START = b"\x1f"  # A chunk may be one byte long, and no other format starts so.
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -56,8 +60,10 @@ async def _chunks(request: Request, limit: str) -> AsyncIterator[bytes]:
     if headers.get("content-type", "").startswith("multipart/"):
         raise RequestError("The body is a form. Send the file itself, as with curl --data-binary @FILE.")
     check_size(request, int(headers.get("content-length", 0)), limit)
-    encoding, size = headers.get("content-encoding", "identity").lower(), 0
-    async for chunk in _arriving(request) if encoding == "identity" else _unpacked(_arriving(request), encoding):
+    encoding, size, chunks = headers.get("content-encoding", "identity").lower(), 0, _arriving(request)
+    async for chunk in _as_plain_file(chunks if encoding == "identity" else _unpacked(chunks, encoding)):
+        if size == 0 and chunk.startswith(_GZIP_START):
+            raise RequestError("The file is compressed twice. Compress it once.")
         size += len(chunk)
         check_size(request, size, limit)
         yield chunk
@@ -79,17 +85,35 @@ async def _arriving(request: Request) -> AsyncIterator[bytes]:
             return
 
 
+async def _as_plain_file(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A gzip file is unpacked as it arrives, so that the limits hold for its content."""
+
+    async def with_first(first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    async for first in chunks:
+        if first:
+            async for chunk in (
+                _unpacked(with_first(first), "gzip") if first.startswith(_GZIP_START) else with_first(first)
+            ):
+                yield chunk
+
+
 async def _unpacked(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
     if encoding not in ("gzip", "deflate"):
         raise RequestError(f"The Content-Encoding is {quote(encoding)}. Use gzip, deflate or none.")
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    unpacker, n_members = zlib.decompressobj(zlib.MAX_WBITS | 32), 1
     try:
         async for chunk in chunks:
             while chunk:
-                if unpacker.eof:
-                    raise zlib.error
+                if unpacker.eof:  # Files that were joined, or packed in blocks, have several members.
+                    if (n_members := n_members + 1) > MAX_GZIP_MEMBERS:
+                        raise zlib.error
+                    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
                 yield await asyncio.to_thread(unpacker.decompress, chunk, MIB)
-                chunk = unpacker.unconsumed_tail or unpacker.unused_data
+                chunk = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
         yield unpacker.flush()
         if not unpacker.eof:
             raise zlib.error
@@ -127,6 +151,17 @@ def is_json(request: Request, head: bytes) -> bool:
     if b"json" in declared or b"csv" in declared:
         return b"json" in declared
     return head[:1000].removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"["))
+
+
+def is_json_lines(request: Request, body: bytes) -> bool:
+    """For a body that `is_json`. A table has its options in the query, and no `rows` on its first line."""
+    declared = (header_of(request, b"content-type") or b"").lower()
+    if b"ndjson" in declared or b"jsonl" in declared or b"json-lines" in declared:
+        return True
+    if not request.scope["query_string"] or b'"rows"' in body[:1000]:
+        return False
+    line = body[:MAX_LINE_BYTES].removeprefix(_BYTE_ORDER_MARK).strip().partition(b"\n")[0].rstrip()
+    return line.startswith(b"{") and line.endswith(b"}") and b":" in line and not re.search(rb":\s*\[\s*[\[{]", line)
 
 
 def parse_object(

@@ -31,7 +31,11 @@ class Changes:
         check_name(name)
         model = load(content, rounds)
         model.warm()
-        summary = {"task": model.task, "n_trees": model.n_trees, "metrics": model.describe()["metrics"]}
+        summary = {
+            "task": model.task,
+            "n_trees": model.n_trees,
+            **{key: model.training.get(key) for key in ("metrics", "report")},
+        }
         with self._changing() as catalog:
             if promote and not force:
                 self._check_replacement(catalog, name, LIVE, model)

@@ -6,10 +6,10 @@ from typing import Any
 
 from treekiln.core.errors import ConflictError, FileError, LimitError, TreekilnError
 from treekiln.core.files import read_file
+from treekiln.core.memory import free_bytes
 from treekiln.service.changes import Changes
 from treekiln.service.errors import CancelledError, JobError
 from treekiln.service.jobs import Jobs
-from treekiln.service.memory import free_bytes
 from treekiln.service.references import LIVE
 from treekiln.service.settings import MIB, Settings
 from treekiln.service.training_process import TrainingProcess
@@ -102,6 +102,7 @@ class JobRunner(threading.Thread):
             "version": version.number,
             "live": entry.aliases[LIVE],
             "metrics": version.summary["metrics"],
+            "report": version.summary["report"],
             **refusal,
         }
 

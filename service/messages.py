@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError
 
 from treekiln.core.aliases import CategoryNumbers, Label, Output, Rounds
+from treekiln.core.dialect import Dialect
 from treekiln.core.errors import ParameterError, listing, quote, suggestion
 
 MAX_FIELDS = 1000
@@ -46,9 +47,16 @@ class CategoryOption(Message):
     categories: CategoryNumbers | None = Field(None, description="What numbers in a column of text categories are.")
 
 
-class PredictOptions(CategoryOption):
+class ReadingOptions(Message, Dialect):
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(**{name: getattr(self, name) for name in Dialect.model_fields})
+
+
+class PredictOptions(CategoryOption, ReadingOptions):
     model: str = Field(description="a model's name, name:VERSION, name@ALIAS or name@latest.")
     output: Output = Field("value", description="Predictions or probabilities, raw scores, labels, or leaf numbers.")
+    keep: list[str] | str | None = Field(None, description="Input columns to pass through to the reply: `id,name`.")
 
 
 class PredictRequest(PredictOptions):
@@ -60,9 +68,9 @@ class UploadOptions(Message):
     force: bool = Field(False, description="Promote even if the features or classes change.")
 
 
-class TrainOptions(UploadOptions):
+class TrainOptions(UploadOptions, ReadingOptions):
     name: str = Field(description="the name to store the model under.")
-    target: str = Field(description="the name of the column to predict.")
+    target: str | None = Field(None, description="The column to predict. Only a LIBSVM file needs none.")
     wait: bool = Field(False, description="Answer only when the job has ended.")
     weight: str | None = Field(None, description="A column of row weights.")
     group: str | None = Field(None, description="A column of queries to rank within, or of groups to keep whole.")
@@ -99,6 +107,7 @@ class _ModelReply(BaseModel):
     model: str
     version: int
     classes: list[Label] | None = None
+    kept: dict[str, list[Cell]] | None = Field(None, description="The columns that `keep` names.")
     positive_class: Label | None = Field(None, description="The class whose probability a binary model gives.")
 
 
@@ -128,6 +137,7 @@ class JobReply(BaseModel):
     version: int | None = None
     live: int | None = Field(None, description="The version that was live when the job ended.")
     metrics: Metrics | None = Field(None, description="By split: train, and valid or holdout.")
+    report: list[str] | None = Field(None, description="What training inferred, and any likely leak.")
     error: str | None = None
     code: str | None = None
     field: str | None = None

@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from fastapi import Request, Response
 
 from treekiln.core.aliases import Array, CategoryNumbers, Output
+from treekiln.core.dialect import UNSTATED, Dialect, described, undescribed
 from treekiln.core.errors import LimitError, TreekilnError
 from treekiln.core.schema import find_columns
 from treekiln.core.tables.rows import PackedRows
@@ -41,6 +41,8 @@ class Call(NamedTuple):
     reply: Callable[["Scoring"], Reply]
     categories: CategoryNumbers | None = None
     is_light: bool = True  # whether it takes about as long as a prediction
+    dialect: Dialect = UNSTATED
+    keep: Sequence[str] = ()
 
 
 Parser = Callable[[Request, bytes], Call]
@@ -51,6 +53,7 @@ class Scoring:
 
     rows: Any
     part: slice | None = None  # the rows of the request whose reply is being written
+    kept: dict[str, list[Any]] | None = None  # the columns to pass through
 
     def __init__(self, service: Service, loaded: Loaded, rows: Any, categories: CategoryNumbers | None) -> None:
         self.version, self.model, self.categories, self._service = loaded.version, loaded.model, categories, service
@@ -106,13 +109,22 @@ def _opened(rows: Any, model: Model, service: Service) -> tuple[Any, int]:
     from treekiln.core.tables.sources import n_rows_of, open_source  # Arrow is slow to load, and JSON does without.
     from treekiln.core.tables.unpacked_size import check_unpacked_size
 
-    if isinstance(rows, bytes):
-        check_unpacked_size(rows, service.settings.max_request_mb * MIB)
-        rows = open_source(rows, model.schema.names)
-    elif rows.delimiter is None:  # Named columns, which a model without names of its own would take by position.
-        names = model.schema.names
-        rows = replace(rows, names=names, columns=[rows.columns[at] for at in find_columns(names, rows.names)])
+    content, _ = undescribed(rows)
+    if isinstance(content, bytes):
+        check_unpacked_size(content, service.settings.max_request_mb * MIB)
+    rows = open_source(rows, model.schema.names)
+    if not isinstance(content, bytes) and rows.names and not (rows.delimiter or model.schema.named):
+        find_columns(model.schema.names, rows.names)  # Else they would be taken by position.
     return rows, n_rows_of(rows)
+
+
+def _kept(rows: Any, names: Sequence[str]) -> dict[str, list[Any]]:
+    from treekiln.core.tables.kept import kept_columns
+    from treekiln.core.tables.sources import open_source
+
+    if isinstance(rows, list) and not rows:
+        return {name: [] for name in names}
+    return {cells.name: cells.stored.to_pylist() for cells in kept_columns(open_source(rows, ()), names)}
 
 
 async def find_model(service: Service, reference: str) -> tuple[Version, Model]:
@@ -139,7 +151,9 @@ async def answer(request: Request, parse: Parser) -> Response:
         nonlocal loaded
         loaded = loaded or service.registry.at_hand(call.reference) or service.registry.find(call.reference)
         rows = call.rows.unpack() if isinstance(call.rows, PackedRows) and not call.is_light else call.rows
-        scoring = Scoring(service, loaded, rows, call.categories)
+        scoring = Scoring(service, loaded, described(rows, call.dialect), call.categories)
+        if call.keep:
+            scoring.kept = _kept(rows if isinstance(rows, list) else scoring.rows, call.keep)
         return call.reply(scoring), scoring
 
     try:

@@ -17,6 +17,7 @@ from typing import Any
 import uvicorn
 
 from treekiln.core.errors import ModelError, ParameterError, TreekilnError
+from treekiln.core.memory import release_freed_memory
 from treekiln.service import json_rows
 from treekiln.service.access import Keys, is_loopback, read_keys, stored_key
 from treekiln.service.app import create_app
@@ -24,7 +25,6 @@ from treekiln.service.bulletin import POLL_S, Bulletin
 from treekiln.service.connection import Connection
 from treekiln.service.job_runner import JobRunner
 from treekiln.service.logs import start_logging
-from treekiln.service.memory import release_freed_memory
 from treekiln.service.metrics import REPORT_NOTICE
 from treekiln.service.settings import Settings
 from treekiln.service.shortcuts import Shortcuts

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from treekiln.core.dialect import Dialect
 from treekiln.core.errors import DataError, ParameterError
 from treekiln.core.files import read_file
 from treekiln.core.params import parse_params
@@ -29,11 +30,14 @@ def read_order(query: Query, table: Path, is_json: bool) -> tuple[TrainOptions, 
     check_name(options.name)
 
     roles = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
-    names = _header(table, list(roles.values())) if given is None else _json_header(given)
+    names = _header(table, list(roles.values()), options.dialect) if given is None else _json_header(given)
     if names is not None:
+        if options.target is None:
+            raise ParameterError("The request has no `target`. Add it: the name of the column to predict.", "target")
         for role, name in roles.items():
             find_columns([name], names, f"{role} column")
     arguments = {**settings.model_dump(mode="json", exclude_unset=True), **roles, "categorical": options.categorical}
+    arguments |= options.dialect.model_dump(exclude_none=True)
     files = {"table": str(table), "model": str(table.with_suffix(".tkm")), "is_json": is_json}
     return options, {**files, "columns": given and given.columns, "arguments": arguments}
 
@@ -48,10 +52,11 @@ def _with_lists(query: Query) -> list[tuple[str, Any]]:
     return [(key, names if key == "categorical" else value) for key, value in query]
 
 
-def _header(table: Path, expected: list[str]) -> list[str] | None:
-    from treekiln.core.tables.sources import header_of  # Arrow is slow to load, and predicting does without.
+def _header(table: Path, expected: list[str], dialect: Dialect) -> list[str] | None:
+    from treekiln.core.tables.csv_layout import Wanted  # Arrow is slow to load, and predicting does without.
+    from treekiln.core.tables.formats import header_of
 
-    return header_of(table, expected)
+    return header_of(table, Wanted(expected, True, dialect))
 
 
 def _json_header(given: TrainingRows) -> list[str]:

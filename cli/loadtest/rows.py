@@ -38,7 +38,7 @@ def rows_of_file(features: list[Feature], path: Path) -> list[list[Any]]:
     """The first rows, with numbers as floats, all else as text, and None where a value is missing."""
     from treekiln.core.cells import category_text
     from treekiln.core.schema import Column, Schema
-    from treekiln.core.tables.encoding import numbers_of
+    from treekiln.core.tables.numerals import numbers_of
     from treekiln.core.tables.parts import parts_of
     from treekiln.core.tables.sources import as_table
 

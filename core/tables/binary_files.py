@@ -70,5 +70,7 @@ def _checked(table: Any) -> Any:
 def reporting_damage() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # These readers report damage with errors of many kinds.
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # These readers report damage with errors of many kinds, and one with Rust's panics.
         raise DataError(f"The file is damaged or unsupported: {quote(str(error))}. Save it again.") from None

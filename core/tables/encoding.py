@@ -1,8 +1,8 @@
 """Turn a table into the float matrix that trees read, by the rules of a schema."""
 
-import contextlib
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,17 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array, CategoryNumbers
-from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
+from treekiln.core.categories import UNSEEN
+from treekiln.core.cells import MISSING_WORDS, TRUTHS, CellError, exact_number, fold
+from treekiln.core.dates import order_of, read_date
 from treekiln.core.errors import DataError, listing, quote
 from treekiln.core.schema import Column, Schema
+from treekiln.core.tables.ahead import map_ahead
+from treekiln.core.tables.libsvm import Libsvm
+from treekiln.core.tables.numerals import FIRST_CELLS, floats_of, numbers_of
 from treekiln.core.tables.sources import Source, as_table, beside, n_rows_of
 from treekiln.core.tables.table import Cells, FileColumn, Table
 
 BATCH_VALUES, TABLE_VALUES = 1 << 22, 1 << 20  # A table's batches are copies, and so take memory.
-FEW_ROWS = 32  # Reading each is quicker than finding the distinct ones.
-_COMMA_NUMBER = re.compile(r"\s*[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?\s*")
-_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")
-_POINT_NUMBER = re.compile(r"\.[0-9]")
+LONG_COLUMN = 100_000  # From here on, columns are worth a thread each.
+MANY_VALUES = 10_000
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -30,15 +33,18 @@ class FeatureBatches:
     def __init__(self, schema: Schema, source: Source, numbers_are: CategoryNumbers | None = None) -> None:
         self.n_rows = n_rows_of(source)
         self._schema = schema
+        source = source.features_for(schema) if isinstance(source, Libsvm) else source
         self._matrix = None if isinstance(source, Table) else source  # A matrix's numbers are read as they lie.
         table = as_table(source)
         _refuse_doubtful_header(schema, table)
         positions = schema.locate(table.names, len(table.columns))
-        self._encoded: dict[int, Any] = {
-            index: _encode(column, table, positions[index], numbers_are)
-            for index, column in enumerate(schema.columns)
-            if self._matrix is None or not column.takes_matrix(numbers_are)
-        }
+        indices = [
+            at for at, each in enumerate(schema.columns) if self._matrix is None or not each.takes_matrix(numbers_are)
+        ]
+        encoded = (map_ahead if self.n_rows >= LONG_COLUMN else map)(
+            lambda at: _encode(schema.columns[at], table, positions[at], numbers_are), indices
+        )
+        self._encoded: dict[int, Any] = dict(zip(indices, encoded, strict=True))
 
     def __iter__(self) -> Iterator[Array]:
         in_file = {index: each for index, each in self._encoded.items() if isinstance(each, FileColumn)}
@@ -50,10 +56,27 @@ class FeatureBatches:
 
     def _parts_of_file(self, in_file: dict[int, FileColumn]) -> Iterator[Array]:
         first = 0
-        for numbers in next(iter(in_file.values())).file.numbers([each.position for each in in_file.values()]):
+        for numbers in _numbers_of(in_file):
             read, rows = dict(zip(in_file, numbers, strict=True)), slice(first, first + len(numbers[0]))
             yield np.array([read[at] if at in read else each[rows] for at, each in self._encoded.items()], np.float64).T
             first = rows.stop
+
+    def take(self, rows: Array, columns: Sequence[int]) -> Array:
+        """Some of the input columns at the given rows, which ascend."""
+        taken = np.empty((len(rows), len(columns)))
+        if self._matrix is not None:
+            part = self._matrix[rows][:, columns]
+            taken[:] = part if isinstance(part, np.ndarray) else self._dense(part)
+        encoded = {at: self._encoded[column] for at, column in enumerate(columns) if column in self._encoded}
+        in_file = {at: each for at, each in encoded.items() if isinstance(each, FileColumn)}
+        for at in encoded.keys() - in_file.keys():
+            taken[:, at] = encoded[at][rows]
+        first = 0
+        for numbers in _numbers_of(in_file) if in_file else ():
+            among = slice(*rows.searchsorted([first, first + len(numbers[0])]))
+            taken[among, list(in_file)] = np.array([each[rows[among] - first] for each in numbers]).T
+            first += len(numbers[0])
+        return taken
 
     def as_sparse(self) -> Any:
         """All features as one CSC matrix, if the source is sparse and what it leaves out are zeros. Else None."""
@@ -91,16 +114,23 @@ class FeatureBatches:
         return np.where(is_stored, dense, np.nan)
 
 
+def _numbers_of(in_file: dict[int, FileColumn]) -> Any:
+    return next(iter(in_file.values())).file.numbers([each.position for each in in_file.values()])
+
+
 def _refuse_doubtful_header(schema: Schema, table: Table) -> None:
     """Where a model has no names to look for and takes text, a file's first row of text might be data."""
-    if table.delimiter and table.names and not (schema.named or schema.all_numbers or schema.names[0] in table.names):
+    is_settled = schema.named or schema.all_numbers or table.dialect.header
+    if table.delimiter and table.names and not (is_settled or schema.names[0] in table.names):
         raise DataError(
             f"The file's first row, {listing(table.names, 4)}, could be a header or data, since the model was trained "
-            f"without column names. Give the file the header {listing(schema.names, 4)}."
+            "without column names. Say which with header=true or header=false."
         )
 
 
 def _encode(column: Column, table: Table, position: int, numbers_are: CategoryNumbers | None) -> Array | FileColumn:
+    if column.is_dropped:
+        return np.broadcast_to(np.nan, table.n_rows)
     values = table.columns[position]
     if column.kind == "number":  # Plain numbers need no trip through Arrow.
         if isinstance(values, FileColumn):
@@ -123,57 +153,61 @@ def encode_column(
                 "Give the numbers or codes that it was trained on, in a plain column.",
                 column.name,
             )
-        return numbers_of(cells)
-    if column.kind == "date" and cells.is_date:
-        unit = getattr(cells.type, "unit", "ms")
-        ticks = cells.array.cast(pa.timestamp(unit), safe=False).cast(pa.int64())
-        seconds: Array = _floats(ticks) / _TICKS_PER_SECOND[unit]
+        return numbers_of(cells, column)
+    if column.kind == "date":
+        return _seconds_of(cells, column)
+    read = partial(_positions_of, cells, column, unnamed and not cells.declared_category)
+    try:
+        return read(numbers_are)
+    except CellError:
+        if numbers_are or not cells.is_text or not _holds_names(cells, column):
+            raise
+        return read("values")
+
+
+def _holds_names(cells: Cells, column: Column) -> bool:
+    """A column that spells out categories holds no codes, so a number in it is a value too."""
+    words = [text for text in column.categories if exact_number(text) is None]
+    return bool(pc.any(pc.is_in(pc.utf8_trim_whitespace(cells.texts), pa.array(words, cells.type))).as_py())
+
+
+def _positions_of(cells: Cells, column: Column, by_position: bool, numbers_are: CategoryNumbers | None) -> Array:
+    read = column.reader(numbers_are, by_position, cells.untyped)
+    if not (cells.is_text and column.n_positions and len(cells.texts) > MANY_VALUES):
+        return cells.read_floats(read)
+    texts = (cells := cells.coded()).texts
+    if len(texts) <= MANY_VALUES:
+        return cells.read_floats(read)
+    # Most of so many values are unseen, which Arrow can tell far sooner than reading each would.
+    known = pa.array([*map(fold, column.categories), *MISSING_WORDS, *TRUTHS], cells.type)
+    may_be_known = pc.or_(
+        pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(texts)), known),
+        pc.match_substring_regex(texts, r"[^ -~]|^[-+.0-9eE ]*$"),
+    )
+    is_unseen = ~may_be_known.take(cells.stored.indices).fill_null(True).to_numpy(zero_copy_only=False)
+    others = cells._replace(stored=cells.stored.take(pa.array(np.arange(len(is_unseen)), mask=is_unseen)))
+    return np.where(is_unseen, UNSEEN, others.read_floats(read))
+
+
+def _seconds_of(cells: Cells, column: Column) -> Array:
+    if cells.is_date:
+        return _seconds_in(cells.array, pa.timestamp(getattr(cells.type, "unit", "ms")))
+    if (seconds := iso_seconds(cells)) is not None:
         return seconds
-    return _read(cells, column.reader(numbers_are, unnamed and not cells.declared_category, cells.untyped))
+    order = cells.dialect.date_order or column.date_order or order_of(cells.distinct()[0])
+    return cells.read_floats(partial(read_date, order=order))
 
 
-def numbers_of(cells: Cells) -> Array:
-    floats = plain_numbers(cells)
-    return _read(cells, number_reader(cells)) if floats is None else floats
-
-
-def plain_numbers(cells: Cells) -> Array | None:
-    """The column as floats, if Arrow can convert all of it."""
-    if pa.types.is_decimal(cells.type):  # Arrow's direct conversion does not round correctly.
-        return _floats(cells.array.cast(pa.string()))
-    if cells.is_number:
-        return _floats(cells.array)
-    for convert in (_floats, _floats_of_untidy_text) if cells.is_text else ():
-        with contextlib.suppress(pa.ArrowInvalid):
-            convert(cells.array[:16])  # Arrow is slow to fail on a long column.
-            return convert(cells.array)
+def iso_seconds(cells: Cells) -> Array | None:
+    """If Arrow can read all of the column as dates."""
+    for zone in (None, "UTC") if cells.is_text else ():
+        with suppress(pa.ArrowInvalid):
+            if len(cells.texts) > FIRST_CELLS:
+                cells.texts[:FIRST_CELLS].cast(pa.timestamp("us", zone))  # Arrow is slow to fail on a long column.
+            return cells.by_row(_seconds_in(cells.texts, pa.timestamp("us", zone)))
     return None
 
 
-def _floats_of_untidy_text(texts: Any) -> Array:
-    texts = pc.utf8_trim_whitespace(texts)
-    is_missing = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_IN_NUMBERS, texts.type))
-    return _floats(pc.if_else(is_missing, None, texts))
-
-
-def number_reader(cells: Cells) -> Callable[[Any], float]:
-    """`read_number`, or one that takes decimal commas where the column's text shows that it has only those."""
-    texts = pc.unique(cells.array).drop_null().to_pylist() if cells.is_text and cells.untyped else []
-    with_commas = [text for text in texts if _COMMA_NUMBER.fullmatch(text)]
-    could_be_thousands = not cells.semicolons and all(map(_THOUSANDS.fullmatch, with_commas))
-    if not with_commas or could_be_thousands or any(map(_POINT_NUMBER.search, texts)):
-        return read_number
-    return lambda text: read_number(text and text.replace(",", "."))
-
-
-def _floats(array: Any) -> Array:
-    floats: Array = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return floats
-
-
-def _read(cells: Cells, read: Callable[[Any], float]) -> Array:
-    if cells.is_text and len(cells.stored) <= FEW_ROWS:
-        with contextlib.suppress(BadCell):  # The way below reports it.
-            return np.array(list(map(read, cells.array.to_pylist())), np.float64)
-    values, positions = cells.read_each(read)
-    return np.array(values, np.float64).take(positions)
+def _seconds_in(array: Any, timestamp: Any) -> Array:
+    seconds: Array = floats_of(array.cast(timestamp, safe=False).cast(pa.int64())) / _TICKS_PER_SECOND[timestamp.unit]
+    return seconds

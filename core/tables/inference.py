@@ -4,32 +4,50 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
-from treekiln.core.cells import MISSING_WORDS, ZERO_PADDED, BadCell, category_text, exact_number, fold, read_date
+from treekiln.core.cells import (
+    MISSING_WORDS,
+    TRUTHS,
+    ZERO_PADDED,
+    BadCell,
+    category_text,
+    exact_number,
+    fold,
+    is_missing,
+)
+from treekiln.core.dates import order_of, read_date, resembles_date
+from treekiln.core.dialect import DecimalMark
 from treekiln.core.schema import Column
-from treekiln.core.tables.encoding import number_reader, plain_numbers
+from treekiln.core.tables.encoding import iso_seconds
+from treekiln.core.tables.numerals import (
+    FIRST_CELLS,
+    clear_mark,
+    decimal_mark,
+    floats_of,
+    number_reader,
+    plain_numbers,
+    style_of,
+)
 from treekiln.core.tables.table import Cells, first_row, unusable
 
 MAX_CATEGORIES = 50_000
 MIN_IDS, ID_SHARE = 30, 0.9  # So many categories, in such a share of the rows, are ids.
 STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case, up to this share are slips.
+SAMPLE_ROWS, WORDY_SHARE = 1000, 0.75  # A long column with such a share of words in a sample is text.
 
 _CURRENCY = "[$€£¥]?"
 _FORMATTED_NUMBER = re.compile(
     rf"[-+(]?{_CURRENCY}\s?-?(\d+|\d{{1,3}}([,.'\s]\d{{3}}){{1,2}}|\d{{1,3}}(,\d{{3}})+)([.,]\d+)?\s?%?{_CURRENCY}[-)]?"
 )
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_LIKE_A_DATE = re.compile(
-    r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    rf"|\d\d?[-. /]*{_MONTH}[-, /]*\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T,].*)?",
-    re.IGNORECASE,
-)
+# Single letters are booleans only among their own kind: T, F and N are three categories.
+_BOOLEAN_SPELLINGS = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"}, {"yes", "no", "true", "false", "on", "off"})
 _OR_CATEGORICAL = "If the column holds categories, name it in `categorical`."
 
 
@@ -39,47 +57,100 @@ def infer_column(cells: Cells, categorical: bool = False) -> Column:
     if cells.is_blank:
         return Column(name=cells.name, kind="category")  # Nothing is known of it, so any later value must be accepted.
     if not categorical and not cells.declared_category:
-        if cells.is_number or (cells.is_text and _spells_numbers(cells)):
-            return Column(name=cells.name)
-        if cells.is_date or _spells_dates(cells):
+        if cells.is_number:
+            is_flag = are_flags(floats_of(cells.stored[:FIRST_CELLS])) and are_flags(floats_of(cells.stored))
+            return Column(name=cells.name, boolean=is_flag)
+        if cells.is_date:
             return Column(name=cells.name, kind="date")
-    return Column(name=cells.name, kind="category", categories=_categories(cells))
+        if not _is_wordy(cells) and (column := _as_iso_dates(cells) or _as_numbers(cells) or _as_dates(cells)):
+            return column
+    return _as_categories(cells)
 
 
-def _spells_numbers(cells: Cells) -> bool:
-    """Whether text holds quantities. Zero-padded numbers are codes; so are whole numbers typed as text on purpose."""
-    numbers = plain_numbers(cells)
+def are_flags(numbers: Array) -> bool:
+    return all(((each == 0) | (each == 1) | np.isnan(each)).all() for each in (numbers[:FIRST_CELLS], numbers))
+
+
+def _is_wordy(cells: Cells) -> bool:
+    """It spares a look at each of millions of ids."""
+    if len(cells.texts) <= SAMPLE_ROWS:
+        return False
+    rows = np.random.default_rng(0).integers(len(cells.stored), size=SAMPLE_ROWS)
+    texts = [text for text in cells.stored.take(rows).to_pylist() if not is_missing(text)]
+    numbers, seconds = (_attempt(read, texts)[1] for read in (number_reader("."), read_date))
+    words = [text.strip() for text, failed in zip(texts, numbers & seconds, strict=True) if failed]
+    n_words = sum(not (_FORMATTED_NUMBER.fullmatch(word) or resembles_date(word)) for word in words)
+    return n_words > max(FIRST_CELLS, WORDY_SHARE * len(texts))
+
+
+def _as_iso_dates(cells: Cells) -> Column | None:
+    return (
+        None
+        if iso_seconds(cells) is None
+        else Column(name=cells.name, kind="date", date_order=cells.dialect.date_order)
+    )
+
+
+def _as_numbers(cells: Cells) -> Column | None:
+    """Zero-padded numbers are codes; so are whole numbers typed as text on purpose."""
+    mark = decimal_mark(cells)
+    numbers, style = plain_numbers(cells, mark), style_of(cells, mark)
     if numbers is None:
         values, positions = cells.distinct()
-        numbers, failed = _attempt(number_reader(cells), values)
+        numbers, failed = _attempt(number_reader(mark), values)
         if failed.any():
-            _refuse_mistakes(cells, values, positions, numbers, failed)
-            return False
-    return _are_quantities(cells, numbers)
+            _refuse_mistakes(cells, mark, values, positions, numbers, failed)
+            return None
+    if _are_compact_dates(numbers):
+        return Column(name=cells.name, kind="date")
+    if not (_are_quantities(cells, numbers) or (style and not cells.untyped)):
+        return None
+    return Column(name=cells.name, boolean=are_flags(numbers), number_style=style)
 
 
-def plain_quantities(cells: Cells) -> Array | None:
+def plain_quantities(cells: Cells, mark: DecimalMark | None) -> Array | None:
     """A part of a column as floats, unless only the whole column can tell what it holds."""
-    numbers = None if cells.declared_category else plain_numbers(cells)
-    return numbers if numbers is None or cells.is_number or cells.is_blank or _are_quantities(cells, numbers) else None
+    numbers = None if cells.declared_category else plain_numbers(cells, mark)
+    if numbers is None or cells.is_number or cells.is_blank:
+        return numbers
+    return numbers if _are_quantities(cells, numbers) and not _may_be_compact_dates(numbers) else None
 
 
 def _are_quantities(cells: Cells, numbers: Array) -> bool:
-    if _has_fractions(numbers):
+    if _has_fractions(numbers[:FIRST_CELLS]) or _has_fractions(numbers):
         return True
-    return cells.untyped and not pc.any(pc.match_substring_regex(cells.array, f"^{ZERO_PADDED}$")).as_py()
+    # Searching each text would take long. Those that start with a zero or a space sort before "1".
+    sizes = pc.binary_length(cells.texts).fill_null(1).to_numpy()
+    is_long = pc.and_(pc.less(cells.texts, "1"), pa.array(sizes > 1))
+    return (
+        cells.untyped and not pc.any(pc.match_substring_regex(cells.texts.filter(is_long), f"^{ZERO_PADDED}$")).as_py()
+    )
 
 
-def _spells_dates(cells: Cells) -> bool:
+def _may_be_compact_dates(numbers: Array) -> bool:
+    return not any(((each < 1900_01_01) | (each > 2099_12_31)).any() for each in (numbers[:FIRST_CELLS], numbers))
+
+
+def _are_compact_dates(numbers: Array) -> bool:
+    """Such as 20240131. Those of one month could as well be serial numbers."""
+    if not _may_be_compact_dates(numbers):
+        return False
+    days = np.unique(numbers[~np.isnan(numbers)])
+    return len(np.unique(days // 100)) > 1 and len(days) < 80_000 and not _attempt(read_date, days.tolist())[1].any()
+
+
+def _as_dates(cells: Cells) -> Column | None:
     values, positions = cells.distinct()
-    seconds, failed = _attempt(read_date, values)
-    words, is_date = np.flatnonzero(failed), ~np.isnan(seconds)
-    is_date[words] = [bool(_LIKE_A_DATE.fullmatch(values[word].strip())) for word in words]
-    counts = np.bincount(positions)
-    if len(words) and counts[is_date].sum() > counts[failed & ~is_date].sum():
-        problem = f"which is not a date in the form 2024-01-31 or 2024-01-31T18:30:00. Write it so. {_OR_CATEGORICAL}"
-        raise BadCell(problem).at(cells.name, first_row(positions, words[0]), values[words[0]])
-    return not len(words)
+    order = cells.dialect.date_order or order_of(values)
+    read = partial(read_date, order=order)
+    seconds, failed = _attempt(read, values)
+    if not len(words := np.flatnonzero(failed)):
+        return Column(name=cells.name, kind="date", date_order=order)
+    is_date, counts = ~np.isnan(seconds), np.bincount(positions)
+    is_date[words] = [resembles_date(values[word]) for word in words]
+    if counts[is_date].sum() > counts[failed & ~is_date].sum():
+        raise _refusal(cells, _problem(read, values[words[0]]), values, positions, words[0])
+    return None
 
 
 def _attempt(read: Callable[[Any], float], values: list[Any]) -> tuple[Array, Array]:
@@ -97,18 +168,35 @@ def _has_fractions(numbers: Array) -> bool:
     return bool((np.floor(numbers) < numbers).any())
 
 
-def _refuse_mistakes(cells: Cells, values: list[Any], positions: Array, numbers: Array, failed: Array) -> None:
+def _refuse_mistakes(
+    cells: Cells, mark: DecimalMark | None, values: list[Any], positions: Array, numbers: Array, failed: Array
+) -> None:
     """A column of numbers must not turn into categories because of a few words, or of how it was formatted."""
     counts, is_number, words = np.bincount(positions), ~np.isnan(numbers), np.flatnonzero(failed)
     n_numbers, n_words = counts[is_number].sum(), counts[failed].sum()
     few_words = n_words <= max(1, STRAY_SHARE * n_numbers) or len(words) <= 3 < is_number.sum() / 4
-    if all(_FORMATTED_NUMBER.fullmatch(values[word].strip()) for word in words):
-        problem = "a formatted number. Save it with a decimal point and no thousands separator, currency or % sign."
-    elif n_numbers > n_words and few_words and (cells.untyped or _has_fractions(numbers)):
-        problem = "but is otherwise numbers. Correct the cell, or leave it empty if the value is missing."
+    first = values[words[0]]
+    if clear_mark([first]) or not _attempt(number_reader("."), [first])[1][0]:
+        problem = _problem(number_reader(mark), first)
+    elif _FORMATTED_NUMBER.fullmatch(first.strip()):
+        problem = "a formatted number. Save it as a plain one, with no currency or % sign."
     else:
-        return
-    raise BadCell(f"{problem} {_OR_CATEGORICAL}").at(cells.name, first_row(positions, words[0]), values[words[0]])
+        problem = "but is otherwise numbers. Correct the cell, or leave it empty if the value is missing."
+    is_slip = n_numbers > n_words and few_words and (cells.untyped or _has_fractions(numbers))
+    if is_slip or all(_FORMATTED_NUMBER.fullmatch(values[word].strip()) for word in words):
+        raise _refusal(cells, problem, values, positions, words[0])
+
+
+def _problem(read: Callable[[Any], float], value: Any) -> str:
+    try:
+        read(value)
+    except BadCell as problem:
+        return str(problem)
+    raise ValueError("The value can be read.")
+
+
+def _refusal(cells: Cells, problem: str, values: list[Any], positions: Array, index: int) -> Exception:
+    return BadCell(f"{problem} {_OR_CATEGORICAL}").at(cells.name, first_row(positions, index), values[index])
 
 
 def distinct_texts(cells: Cells) -> tuple[list[str | None], Array]:
@@ -122,16 +210,39 @@ def distinct_texts(cells: Cells) -> tuple[list[str | None], Array]:
     return texts, positions
 
 
-def _categories(cells: Cells) -> tuple[str, ...]:
-    texts, positions = distinct_texts(cells)
+def _as_categories(cells: Cells) -> Column:
+    texts, positions = distinct_texts(_without_rare(cells))
     counts: Counter[str] = Counter()
     for text, count in zip(texts, np.bincount(positions).tolist(), strict=True):
         if text is not None:
             counts[text] += count
+    return category_column(cells.name, counts)
+
+
+def _without_rare(cells: Cells) -> Cells:
+    """Of very many distinct texts, only the commonest are looked at."""
+    if not cells.is_text or len(cells.texts) <= 2 * MAX_CATEGORIES:
+        return cells
+    if len((cells := cells.coded()).texts) <= 2 * MAX_CATEGORIES:
+        return cells
+    codes = cells.stored.indices.drop_null().to_numpy()
+    counts = np.bincount(codes, minlength=len(cells.texts))
+    too_rare = np.partition(counts, -2 * MAX_CATEGORIES)[-2 * MAX_CATEGORIES]
+    return cells._replace(stored=cells.texts.take(codes[counts[codes] > too_rare]))
+
+
+def category_column(name: str, counts: Counter[str]) -> Column:
+    """`counts` are the rows of each stored spelling."""
+    if any(all(text.lower() in spellings for text in counts) for spellings in _BOOLEAN_SPELLINGS):
+        by_truth = {TRUTHS[text.lower()]: text for text in sorted(counts, key=lambda text: (counts[text], text))}
+        if len(by_truth) == 2:
+            return Column(name=name, kind="category", categories=(by_truth[0], by_truth[1]), boolean=True)
     commonest = {fold(text): count for text, count in reversed(counts.most_common())}
     # A slip such as "PARIS" among many "Paris" gets no category of its own, and so is read as the usual spelling.
     counts = Counter({text: count for text, count in counts.items() if count > STRAY_SHARE * commonest[fold(text)]})
     too_rare = int(len(counts) >= max(MIN_IDS, ID_SHARE * counts.total()))
     if len(counts) > MAX_CATEGORIES:  # Ties at the limit all go, so that row order does not matter.
         too_rare = counts.most_common(MAX_CATEGORIES + 1)[-1][1]
-    return tuple(sorted(text for text, count in counts.items() if count > too_rare))
+    return Column(
+        name=name, kind="category", categories=tuple(sorted(text for text in counts if counts[text] > too_rare))
+    )

@@ -3,29 +3,39 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
+from treekiln.core.dialect import DecimalMark, undescribed
 from treekiln.core.errors import DataError, quote
-from treekiln.core.schema import fold_name
-from treekiln.core.tables.inference import plain_quantities
+from treekiln.core.memory import free_bytes
+from treekiln.core.schema import Column, fold_name
+from treekiln.core.tables.ahead import map_ahead
+from treekiln.core.tables.csv_layout import Wanted
+from treekiln.core.tables.inference import are_flags, plain_quantities
+from treekiln.core.tables.numerals import decimal_mark
 from treekiln.core.tables.parts import stream_file
 from treekiln.core.tables.sources import Source, open_source
 from treekiln.core.tables.table import FileColumn, Table
 
 LONG_BYTES = 1 << 24  # A shorter file is read whole.
 KEPT_BYTES = 1 << 30  # Up to here, numbers are kept from the first reading.
+KEPT_TEXT_FACTOR = 2  # Text is slow to read again, so a file of up to so many times that is kept if there is room.
 PART_ROWS = 1 << 15
 
 
 def open_for_training(data: Any, expected: Sequence[str], named: Sequence[str]) -> Source:
     """`expected` are names that help to find a header, and `named` the columns whose cells will be asked for."""
-    if isinstance(data, str | os.PathLike) and _stamp_of(Path(data))[0] > LONG_BYTES:
-        return _LongFile(Path(data), expected).table(named)
+    path, dialect = undescribed(data)
+    if isinstance(path, str | os.PathLike) and _stamp_of(Path(path))[0] > LONG_BYTES:
+        return _LongFile(Path(path), Wanted(expected, True, dialect)).table(named)
     return open_source(data, expected, training=True)
 
 
@@ -35,30 +45,39 @@ class _Survey:
 
     chunks: dict[int, list[Any]]  # of the columns that are held as they are
     numbers: list[dict[int, Array]] | None  # the others, for each part, unless they are too many
+    flags: set[int]  # those of them that hold only 0 and 1
     missed: set[int]  # columns that turned out too late to need holding
     n_rows: int = 0
 
 
 class _LongFile:
-    def __init__(self, path: Path, expected: Sequence[str]) -> None:
-        self._path, self._expected, self._stamp = path, expected, _stamp_of(path)
+    def __init__(self, path: Path, wanted: Wanted) -> None:
+        self._path, self._wanted, self._stamp = path, wanted, _stamp_of(path)
         self._numbers: list[dict[int, Array]] | None = None
+        self._marks: dict[int, DecimalMark | None] = {}  # of the columns that are not held
+        self._repetitive: set[int] = set()  # the held ones whose texts are worth storing once
 
     def table(self, named: Sequence[str]) -> Source:
-        first = next(self._parts())
+        parts = self._parts()
+        first, second = next(parts), next(parts, None)
+        if second is None:
+            return first
         if not isinstance(first, Table):  # A NumPy file.
-            return open_source(self._path, self._expected, training=True)
-        wanted, positions = set(map(fold_name, named)), range(len(first.columns))
-        held = {at for at in positions if fold_name(first.name_of(at)) in wanted or _numbers_in(first, at) is None}
-        held |= {at for at in positions if first.cells(at).is_blank}  # It may be so throughout.
-        survey = self._survey(held)
+            return open_source(self._path, (), training=True)
+        self._plan(first, set(map(fold_name, named)))
+        survey = self._survey(first, chain([first, second], parts))
         if survey.missed:
-            survey = self._survey(held | survey.missed)
+            self._marks = {at: mark for at, mark in self._marks.items() if at not in survey.missed}
+            survey = self._survey(first, self._parts())
         self._numbers = survey.numbers
-        columns = [
-            pa.chunked_array(survey.chunks[at]) if at in survey.chunks else FileColumn(self, at) for at in positions
-        ]
-        return replace(first, columns=columns, n_rows=survey.n_rows)
+
+        def column(at: int) -> Any:
+            if at in survey.chunks:
+                return _joined(survey.chunks.pop(at))
+            style = "1234,5" if self._marks[at] == "," else None
+            return FileColumn(self, at, Column(name=first.name_of(at), boolean=at in survey.flags, number_style=style))
+
+        return replace(first, columns=list(map_ahead(column, range(len(first.columns)))), n_rows=survey.n_rows)
 
     def column(self, position: int) -> Any:
         return pa.chunked_array([chunk for part in self._parts() for chunk in _chunks_of(part.columns[position])])
@@ -66,44 +85,69 @@ class _LongFile:
     def numbers(self, positions: Sequence[int]) -> Iterator[list[Array]]:
         if self._numbers is not None:
             return ([part[at] for at in positions] for part in self._numbers)
-        return ([np.asarray(_numbers_in(part, at)) for at in positions] for part in self._parts())
+        return map_ahead(lambda part: [np.asarray(self._numbers_in(part, at)) for at in positions], self._parts())
 
-    def _survey(self, held: set[int]) -> _Survey:
-        survey, n_bytes = _Survey({position: [] for position in held}, [], set()), 0
-        for part in self._parts():
-            numbers = {}
-            for position in set(range(len(part.columns))) - survey.missed:
-                if position in held:
-                    survey.chunks[position] += _chunks_of(part.columns[position])
-                elif (values := _numbers_in(part, position)) is None:
-                    survey.missed.add(position)
-                else:
-                    numbers[position] = values
-            survey.n_rows += part.n_rows
+    def _plan(self, first: Table, named: set[str]) -> None:
+        for at in range(len(first.columns)):
+            cells = first.cells(at)
+            mark = decimal_mark(cells)
+            if not (fold_name(cells.name) in named or cells.is_blank or plain_quantities(cells, mark) is None):
+                self._marks[at] = mark
+            elif first.delimiter and pc.count_distinct(cells.stored).as_py() < first.n_rows / 4:
+                self._repetitive.add(at)
+
+    def _survey(self, first: Table, parts: Iterator[Table]) -> _Survey:
+        held = [at for at in range(len(first.columns)) if at not in self._marks]
+        survey, n_bytes = _Survey({at: [] for at in held}, [], set(self._marks), set()), 0
+        is_kept_text = first.delimiter and self._stamp[0] <= KEPT_TEXT_FACTOR * KEPT_BYTES
+        room = max(KEPT_BYTES, free_bytes() // 4 if is_kept_text else 0)
+        for n_rows, chunks, numbers in map_ahead(partial(self._divide, held), parts):
+            for at in held:
+                survey.chunks[at] += chunks[at]
+            survey.missed |= self._marks.keys() - numbers.keys()
+            survey.flags = {at for at in survey.flags & numbers.keys() if are_flags(numbers[at])}
+            survey.n_rows += n_rows
             n_bytes += sum(values.nbytes for values in numbers.values())
-            if survey.numbers is None or n_bytes > KEPT_BYTES:
+            if survey.numbers is None or n_bytes > room:
                 survey.numbers = None
             else:
                 survey.numbers.append(numbers)
         pa.default_memory_pool().release_unused()
         return survey
 
+    def _divide(self, held: list[int], part: Table) -> tuple[int, dict[int, list[Any]], dict[int, Array]]:
+        columns = {
+            at: pc.dictionary_encode(part.columns[at]) if at in self._repetitive else part.columns[at] for at in held
+        }
+        numbers = {at: values for at in self._marks if (values := self._numbers_in(part, at)) is not None}
+        return part.n_rows, {at: _chunks_of(column) for at, column in columns.items()}, numbers
+
+    def _numbers_in(self, part: Table, position: int) -> Array | None:
+        cells = part.cells(position)
+        if cells.stored.type == pa.float32():  # Half the memory.
+            return np.asarray(cells.stored.to_numpy(zero_copy_only=False))
+        return plain_quantities(cells, self._marks[position])
+
     def _parts(self) -> Iterator[Any]:
-        for part in stream_file(self._path, self._expected, PART_ROWS, drop_empty_rows=True):
+        for part in stream_file(self._path, self._wanted, PART_ROWS):
             if _stamp_of(self._path) != self._stamp:
                 raise DataError(f"{quote(str(self._path))} changed while it was being read. Train on a copy.")
             yield part
 
 
-def _numbers_in(part: Table, position: int) -> Array | None:
-    cells = part.cells(position)
-    if cells.stored.type == pa.float32():
-        return np.asarray(cells.stored.to_numpy(zero_copy_only=False))
-    return plain_quantities(cells)
-
-
 def _chunks_of(column: Any) -> list[Any]:
     return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def _joined(chunks: list[Any]) -> Any:
+    """Text is joined now, or else each use of the column would do so."""
+    column = pa.chunked_array(chunks)
+    is_own_text = pa.large_string() in (column.type, getattr(column.type, "value_type", None))
+    return column.combine_chunks() if is_own_text and not any(map(_has_null_value, chunks)) else column
+
+
+def _has_null_value(chunk: Any) -> bool:
+    return bool(isinstance(chunk, pa.DictionaryArray) and chunk.dictionary.null_count)
 
 
 def _stamp_of(path: Path) -> tuple[int, int]:

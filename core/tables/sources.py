@@ -1,47 +1,44 @@
 """Everything that users pass as `X`, brought to one of two forms: a numeric matrix or a `Table`."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from treekiln.core.aliases import Array
+from treekiln.core.dialect import Described, undescribed
 from treekiln.core.errors import DataError, quote
 from treekiln.core.files import read_file
 from treekiln.core.schema import fold_name
-from treekiln.core.tables import binary_files
-from treekiln.core.tables.csv_file import HEAD_BYTES, find_layout, read_csv
+from treekiln.core.tables.csv_layout import Wanted
+from treekiln.core.tables.formats import read_content
 from treekiln.core.tables.frames import pandas_names
+from treekiln.core.tables.libsvm import Libsvm
 from treekiln.core.tables.rows import check_row
 from treekiln.core.tables.table import LazyColumns, Table
 
-Source = Any  # A `Table`, a numeric 2-D NumPy array, or a SciPy CSR matrix.
+Source = Any  # A `Table`, a numeric 2-D NumPy array, a SciPy CSR matrix or a `Libsvm`.
 
 _MAX_EMPTY_SIDE = 100_000  # A few bytes of .npy can claim any number of empty rows or columns.
-_OTHER_FORMATS = {
-    rb"\x1f\x8b": "compressed with gzip",
-    rb"PK\x03\x04": "a spreadsheet or a zip archive",
-    rb'\s*(\{\s*"|\[\s*[\[{])': "JSON",
-    rb"[-+.0-9]+( qid:[0-9]+)?( [0-9]+:[-+.0-9e]+){2}": "in LIBSVM format",
-}
 
 
 def open_source(data: Any, expected: Sequence[str], training: bool = False) -> Source:
-    """`expected` are column names that help to find a CSV file's header. Bytes are a file's content."""
-    if isinstance(data, Table):
-        return data
+    """`expected` are column names that help to find a file's header. Bytes are a file's content."""
+    is_described, (data, dialect) = isinstance(data, Described), undescribed(data)
     if isinstance(data, str | os.PathLike):
         data = read_file(data)
-    if isinstance(data, bytes) and binary_files.is_binary(data):
-        data = binary_files.read(data)
     if isinstance(data, bytes):
-        refuse_other_formats(data)
-        return read_csv(data, expected, drop_empty_rows=training)
+        data = read_content(data, Wanted(expected, training, dialect))
+    source = _from_memory(data)
+    return replace(source, dialect=dialect) if is_described and getattr(source, "delimiter", 0) is None else source
+
+
+def _from_memory(data: Any) -> Source:
+    if isinstance(data, Table | Libsvm):
+        return data
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if isinstance(data, list | tuple):
@@ -68,6 +65,8 @@ def n_rows_of(source: Source) -> int:
 def as_table(source: Source) -> Table:
     if isinstance(source, Table):
         return source
+    if isinstance(source, Libsvm):
+        source = source.features()
 
     def column(position: int) -> Any:
         """A sparse matrix is made dense only in the columns that are asked for."""
@@ -78,6 +77,8 @@ def as_table(source: Source) -> Table:
 
 def with_column(source: Source, name: str, values: Array, position: int | None = None) -> Source:
     """Insert a column, by default as the last."""
+    if isinstance(source, Libsvm):
+        raise DataError(f"A LIBSVM file cannot take {quote(name)} beside it. Give a table or a sparse matrix.", name)
     width = len(as_table(source).columns)
     order = [*range(width)]
     order.insert(width if position is None else position, width)
@@ -96,22 +97,6 @@ def beside(sparse: Any, dense: Array) -> Any:
     import scipy.sparse  # Whoever has such a matrix has SciPy.
 
     return scipy.sparse.hstack([sparse, scipy.sparse.csc_matrix(dense)], format="csc")
-
-
-def header_of(path: Path, expected: Sequence[str]) -> list[str] | None:
-    """A file's column names, without reading its rows. None where they cannot be told that way."""
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    if binary_files.is_binary(head):
-        return binary_files.column_names(head, path)
-    refuse_other_formats(head)
-    return find_layout(head, expected).header
-
-
-def refuse_other_formats(data: bytes) -> None:
-    for start, what in _OTHER_FORMATS.items():
-        if re.match(start, data):
-            raise DataError(f"The file is {what}. Give it as plain CSV, Parquet or Arrow.")
 
 
 def _from_arrow(table: Any) -> Table:

@@ -1,6 +1,7 @@
 """A table of any origin, seen as columns that turn into Arrow arrays only when they are used."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
 from treekiln.core.cells import BadCell, category_text, is_missing
+from treekiln.core.dialect import UNSTATED, DecimalMark, Dialect
 from treekiln.core.errors import DataError, quote
+from treekiln.core.schema import Column, generated_name
 
+FEW_ROWS = 32  # Reading each is quicker than finding the distinct ones.
 _OBJECT = np.dtype(object)
 _PLAIN_KINDS: list[set[type]] = [{int, float}, {bool}, {str, np.str_}]
 
@@ -23,7 +27,9 @@ class Cells(NamedTuple):
     stored: Any  # a pyarrow Array, which may be dictionary-encoded if its dictionary has no nulls and no repeats
     untyped: bool = False  # Text whose type must be inferred, as in a CSV file.
     declared_category: bool = False
-    semicolons: bool = False  # From a file separated by them, where a comma in a number is the decimal mark.
+    delimiter: str | None = None  # These three are the table's.
+    usual_mark: DecimalMark | None = None
+    dialect: Dialect = UNSTATED
 
     @property
     def type(self) -> Any:
@@ -32,6 +38,19 @@ class Cells(NamedTuple):
     @property
     def array(self) -> Any:
         return self.stored.dictionary_decode() if self._is_coded else self.stored
+
+    @property
+    def texts(self) -> Any:
+        """The cells of a text column or, where that is known, each distinct one once. `by_row` undoes this."""
+        return self.stored.dictionary if self._is_coded else self.stored
+
+    def by_row(self, floats: Array) -> Array:
+        if not self._is_coded:
+            return floats
+        return np.append(floats, np.nan).take(self.stored.indices.fill_null(-1).to_numpy())
+
+    def coded(self) -> "Cells":
+        return self if self._is_coded else self._replace(stored=pc.dictionary_encode(self.stored))
 
     @property
     def _is_coded(self) -> bool:
@@ -77,6 +96,13 @@ class Cells(NamedTuple):
                 raise problem.at(self.name, first_row(positions, index), value) from None
         return results, positions
 
+    def read_floats(self, read: Callable[[Any], float]) -> Array:
+        if self.is_text and len(self.stored) <= FEW_ROWS:
+            with suppress(BadCell):  # The way below reports it.
+                return np.array(list(map(read, self.array.to_pylist())), np.float64)
+        values, positions = self.read_each(read)
+        return np.array(values, np.float64).take(positions)
+
 
 def first_row(positions: Array, index: int) -> int:
     return int(np.argmax(positions == index))
@@ -103,6 +129,7 @@ class FileColumn:
 
     file: Any  # see long_files.py
     position: int
+    inferred: Column
 
     def to_arrow(self) -> Any:
         return self.file.column(self.position)
@@ -114,13 +141,17 @@ class Table:
     columns: Sequence[Any]  # Arrow arrays, NumPy arrays, pandas arrays, Polars series or lists
     n_rows: int
     delimiter: str | None = None  # set for CSV, whose cells are all untyped text
+    usual_mark: DecimalMark | None = None  # the decimal mark that its first rows show
+    dialect: Dialect = UNSTATED
 
     def name_of(self, position: int) -> str:
         return self.names[position] if self.names else generated_name(position)
 
     def cells(self, position: int) -> Cells:
         cells = cells_of(self.name_of(position), self.columns[position])
-        return cells._replace(untyped=True, semicolons=self.delimiter == ";") if self.delimiter else cells
+        if self.delimiter:
+            return Cells(cells.name, cells.stored, True, False, self.delimiter, self.usual_mark, self.dialect)
+        return cells._replace(dialect=self.dialect)
 
     def between(self, start: int, stop: int) -> "Table":
         columns = LazyColumns(len(self.columns), lambda position: self.columns[position][start:stop])
@@ -131,10 +162,6 @@ class Table:
         return replace(self, names=list(map(self.name_of, kept)), columns=[self.columns[position] for position in kept])
 
 
-def generated_name(position: int) -> str:
-    return f"f{position}"
-
-
 def cells_of(name: str, values: Any) -> Cells:
     try:
         array, untyped = _as_arrow(values), False
@@ -143,7 +170,8 @@ def cells_of(name: str, values: Any) -> Cells:
     try:
         if declared_category := pa.types.is_dictionary(array.type):
             array = array.cast(pa.dictionary(array.type.index_type, _plain(array.type.value_type)))
-            array = array.chunk(0) if getattr(array, "num_chunks", 0) == 1 else array
+            if isinstance(array, pa.ChunkedArray) and not any(chunk.dictionary.null_count for chunk in array.chunks):
+                array = array.cast(pa.dictionary(pa.int32(), array.type.value_type)).combine_chunks()
             if not _is_worth_keeping_coded(array):
                 array = array.cast(array.type.value_type)
         if (plain := _plain(array.type)) != array.type:

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from treekiln.core.aliases import Array, Label
-from treekiln.core.cells import BOOLEANS, BadCell, category_text, exact_number, fold
+from treekiln.core.cells import BOOLEANS, TRUTHS, BadCell, category_text, exact_number, fold
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.params import CLASSIFYING
-from treekiln.core.tables.encoding import encode_column, numbers_of
+from treekiln.core.tables.encoding import encode_column
 from treekiln.core.tables.inference import distinct_texts, infer_column
+from treekiln.core.tables.numerals import numbers_of
 from treekiln.core.tables.table import Cells, cells_of, first_row
 
 MAX_MAGNITUDE = 1e18  # A weight times a residual must fit a float32.
@@ -195,7 +196,13 @@ def positions_among(classes: Sequence[Label], labels: Sequence[Label]) -> list[i
     by_text = {category_text(label): position for position, label in enumerate(classes)}
     by_folded_text = {fold(text or ""): position for text, position in by_text.items()}
     texts = [category_text(label) or "" for label in labels]
-    return [by_text.get(text, by_folded_text.get(fold(text))) for text in texts]
+    by_truth = {_truth_of(text): position for text, position in by_folded_text.items()}
+    by_truth = by_truth if by_truth.keys() == {0, 1} and len(classes) == 2 else {}
+    return [by_text.get(text, by_folded_text.get(fold(text), by_truth.get(_truth_of(fold(text))))) for text in texts]
+
+
+def _truth_of(text: str) -> float | None:
+    return TRUTHS.get(text, exact_number(text))
 
 
 def _finite_numbers(cells: Cells, limit: float = MAX_MAGNITUDE) -> Array:

@@ -1,6 +1,9 @@
-"""Refuse a small Parquet or Arrow file that stands for a huge table, before that table is in memory."""
+"""Refuse a small Parquet, Arrow or .xlsx file that stands for a huge table, before that table is in memory."""
 
+import io
+import re
 import struct
+import zipfile
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -11,20 +14,41 @@ from flatbuffers.table import Table
 
 from treekiln.core.errors import LimitError
 from treekiln.core.tables.binary_files import ARROW_FILE, ARROW_STREAM, PARQUET, is_binary, reporting_damage
+from treekiln.core.tables.spreadsheet import ZIP
 
 # Offsets in the vtables of Arrow's Message, DictionaryBatch and RecordBatch.
 _MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 8, 6, 8, 10
 
 
 def check_unpacked_size(content: bytes, max_bytes: int) -> None:
-    if not is_binary(content) or not content.startswith((PARQUET, ARROW_FILE, ARROW_STREAM)):
-        return
     with reporting_damage():
-        size = (_parquet_size if content.startswith(PARQUET) else _arrow_size)(pa.py_buffer(content), max_bytes)
+        if content.startswith(ZIP):
+            size = _workbook_size(content, max_bytes)
+        elif is_binary(content) and content.startswith((PARQUET, ARROW_FILE, ARROW_STREAM)):
+            size = (_parquet_size if content.startswith(PARQUET) else _arrow_size)(pa.py_buffer(content), max_bytes)
+        else:
+            return
     if size > max_bytes:
         raise LimitError(
             f"Unpacked, the table is over {max_bytes >> 20} MiB. Send fewer rows, or raise --max-request-mb."
         )
+
+
+def _workbook_size(content: bytes, max_bytes: int) -> int:
+    """A sheet is unpacked to the rectangle around its cells, and each use of a shared text to a copy."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if (size := sum(each.file_size for each in archive.infolist())) > max_bytes:
+            return size
+        files = [archive.read(each) for each in archive.infolist()]
+    texts = [text for file in files for text in re.split(rb"<(?:\w+:)?si\b", file)[1:]]
+    unpacked = 0
+    for file in files:
+        letters, rows = zip((b"", b"0"), *re.findall(rb"""\br\s*=\s*["']([A-Za-z]*)([0-9]+)""", file), strict=True)
+        last_column = max(set(letters), key=lambda each: (len(each), each.upper())).upper()
+        n_columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(last_column[::-1][:9]))
+        uses = map(int, re.findall(rb"""\bt\s*=\s*["']s["'][^>]*+>\s*+<(?:\w+:)?v>\s*+([0-9]+)""", file))
+        unpacked += 8 * n_columns * max(map(int, rows)) + sum(len(texts[at]) for at in uses if at < len(texts))
+    return max(size, unpacked)
 
 
 def _parquet_size(content: Any, max_bytes: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from treekiln.core.dialect import Described, Dialect
 from treekiln.core.errors import DataError, ParameterError, listing
 from treekiln.core.tables.rows import PackedRows
 from treekiln.service import openapi
@@ -75,9 +76,7 @@ def _json_rows(fields: dict[str, Any]) -> Any:
 
 
 def _headerless(body: bytes) -> Any:
-    from treekiln.core.tables.csv_file import read_headerless_csv  # Arrow is slow to load, and JSON does without.
-
-    return read_headerless_csv(body)
+    return Described(body, Dialect(header=False, empty_rows="score"))
 
 
 def _sagemaker_reply(request: Request, scoring: Scoring) -> Response:

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
+from treekiln.core.memory import release_freed_memory
 from treekiln.service import openapi
 from treekiln.service.bodies import merge_fields, parse_object, read_body
 from treekiln.service.catalog import Entry, Version
 from treekiln.service.errors import ReadOnlyError
-from treekiln.service.memory import release_freed_memory
 from treekiln.service.messages import AliasRequest, DeleteReply, FileOptions, ModelList, VersionReply
 from treekiln.service.references import LIVE, check_name, parse_reference
 from treekiln.service.replies import json_reply

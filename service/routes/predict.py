@@ -12,7 +12,7 @@ from treekiln.core.tables.rows import PackedRows
 from treekiln.service import openapi
 from treekiln.service.access import ONLY_PREDICTS
 from treekiln.service.admission import SMALL_BODY_BYTES
-from treekiln.service.bodies import is_json, merge_fields, parse_object
+from treekiln.service.bodies import is_json, is_json_lines, merge_fields, parse_object
 from treekiln.service.matrices import as_matrix
 from treekiln.service.messages import ExplainReply, PredictOptions, PredictReply, PredictRequest
 from treekiln.service.prediction import Call, Parser, Scoring, answer
@@ -29,7 +29,7 @@ _REQUEST = {
 
 @router.post("/predict", response_model=PredictReply, openapi_extra=_REQUEST)
 async def predict(request: Request) -> Response:
-    """Score JSON rows, where `null` is a missing value, or a CSV, `.npy` or Arrow table with `?model=`."""
+    """Score JSON rows, where `null` is a missing value, or a table file with `?model=`."""
     return await answer(request, parse)
 
 
@@ -41,8 +41,9 @@ async def explain(request: Request) -> Response:
 
 def parse(request: Request, body: bytes) -> Call:
     query = request.query_params.multi_items() if request.scope["query_string"] else []
-    if not is_json(request, body):
-        return _call(PredictOptions.parse(merge_fields(query)))(as_matrix(body))
+    if not is_json(request, body) or is_json_lines(request, body):
+        options = PredictOptions.parse(merge_fields(query))
+        return _call(options)(as_matrix(body) if _is_plain(options) else body)
     fields = parse_object(body, False, _ROWS_AT)
     if query:
         fields = merge_fields(query, fields.items())
@@ -66,7 +67,14 @@ def _remembered_call(*fields: tuple[str, Any]) -> Callable[[Any], Call]:
 def _call(options: PredictOptions) -> Callable[[Any], Call]:
     reference, categories, is_light = options.model, options.categories, options.output != "leaf"
     reply = partial(_predictions, options.output)
-    return lambda rows: Call(reference, rows, reply, categories, is_light)
+    if _is_plain(options):
+        return lambda rows: Call(reference, rows, reply, categories, is_light)
+    keep = options.keep.split(",") if isinstance(options.keep, str) else options.keep or []
+    return lambda rows: Call(reference, rows, reply, categories, False, options.dialect, keep)
+
+
+def _is_plain(options: PredictOptions) -> bool:
+    return options.model_fields_set <= {"model", "output", "categories", "rows"}
 
 
 def explaining(parse_rows: Parser) -> Parser:
@@ -107,4 +115,6 @@ def _heading(scoring: Scoring) -> dict[str, Any]:
         heading["classes"] = classes
         if scoring.model.task == "binary":
             heading["positive_class"] = classes[1]
+    if scoring.kept:
+        heading["kept"] = scoring.kept
     return heading

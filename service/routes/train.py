@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from treekiln.core.params import Params
 from treekiln.service import openapi
-from treekiln.service.bodies import check_size, is_json, spool_body
+from treekiln.service.bodies import MAX_LINE_BYTES, check_size, is_json, is_json_lines, spool_body
 from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.jobs import ENDED, Jobs, Status, too_late_to_cancel
 from treekiln.service.messages import JobList, JobReply, TrainingRows, TrainOptions
@@ -33,12 +33,12 @@ router = APIRouter(tags=["train"])
     },
 )
 async def train(request: Request, service: ServiceParameter) -> Response:
-    """Train a model on a table (CSV, Parquet or Arrow) or on JSON rows, and store it as the name's next version."""
+    """Train a model on a table file or on JSON rows, and store it as the name's next version."""
     table = await asyncio.to_thread(service.jobs.new_table)
     try:
         await spool_body(request, table)
         with table.open("rb") as file:
-            if has_json := is_json(request, file.read(1000)):
+            if has_json := is_json(request, head := file.read(MAX_LINE_BYTES)) and not is_json_lines(request, head):
                 check_size(request, table.stat().st_size, "max_request_mb")
         options, order = await service.admission.run(read_order, request.query_params.multi_items(), table, has_json)
         if options.init_model is not None:

@@ -20,7 +20,7 @@ def in_parts(request, monkeypatch):
         monkeypatch.setattr(long_files, "KEPT_BYTES", request.param)
         monkeypatch.setattr(long_files, "PART_ROWS", 700)
         monkeypatch.setattr(csv_file, "PART_BYTES", 9973)
-        monkeypatch.setattr("treekiln.core.tables.parts.HEAD_BYTES", 5000)
+        monkeypatch.setattr("treekiln.core.tables.formats.HEAD_BYTES", 5000)
 
     return switch
 
@@ -62,10 +62,10 @@ def test_a_stray_word_far_down_is_named_with_its_row(tmp_path, in_parts):
         tk.train(tmp_path / "table.csv", target="y")
 
 
-def test_a_file_that_changes_between_readings_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(long_files, "LONG_BYTES", 0)
+def test_a_file_that_changes_between_readings_is_refused(tmp_path, monkeypatch, in_parts):
+    in_parts()
     monkeypatch.setattr(long_files, "KEPT_BYTES", 0)
-    customers().to_csv(path := tmp_path / "table.csv", index=False)
+    customers(N_ROWS).to_csv(path := tmp_path / "table.csv", index=False)
     with pytest.raises(tk.TreekilnError, match="changed while"):
         tk.train(path, target="churned", callback=lambda _: customers(50).to_csv(path, index=False))
 

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from treekiln.core.categories import CategoryCodes
-from treekiln.core.cells import BadCell, read_date, read_number
+from treekiln.core.cells import BadCell, read_number
+from treekiln.core.dates import read_date
 from treekiln.core.derived import DATE_PARTS, DateFeature
 
 DAY = 19_753 * 86_400  # 2024-01-31
@@ -43,6 +44,13 @@ def test_missing_spellings(read, cell):
         ("2024-01-31T09:30:00Z", 9.5),
         ("2024-01-31 09:30:00 UTC", 9.5),
         ("2024-01-31T09:30:00+02:00", 7.5),
+        ("1/31/2024 9:30 PM", 21.5),
+        ("31/01/2024 12:30am", 0.5),
+        ("Wed, 31 Jan 2024 09:30:00 GMT", 9.5),
+        ("January 31st, 2024", 0),
+        ("31JAN2024", 0),
+        ("20240131T093000", 9.5),
+        (20240131, 0),
         (date(2024, 1, 31), 0),
         (np.datetime64("2024-01-31T09:30"), 9.5),
         (datetime(2024, 1, 31, 9, tzinfo=timezone(timedelta(hours=-5))), 14),
@@ -52,7 +60,9 @@ def test_dates(cell, hours):
     assert read_date(cell) == DAY + hours * 3600
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "2024-02-30", "2024-01-31 9:30 PM", "20240131", 45322])
+@pytest.mark.parametrize(
+    "cell", ["01/02/2024", "2024-02-30", "2024-01-31 13:30 PM", "31/02/2024", "1.2.10", 45322, 10**400]
+)
 def test_what_is_no_date(cell):
     with pytest.raises(BadCell):
         read_date(cell)

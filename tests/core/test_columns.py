@@ -36,6 +36,11 @@ def in_memory(values):
         (in_file("1,5", "2", ""), [1.5, 2, nan]),
         (in_file("1,234", "2", delimiter=";"), [1.234, 2]),
         (in_file("1.234", "2", delimiter=";"), [1.234, 2]),
+        (in_file("12.5", "1,234", "1,23,456", "1'234.5"), [12.5, 1234, 123456, 1234.5]),
+        (in_file("1.234", "12,5", "-1.234.567,5", delimiter=";"), [1234, 12.5, -1234567.5]),
+        (in_file("1,234", "987")._replace(usual_mark="."), [1234, 987]),
+        (in_memory(["12,5", "3,25"]), [12.5, 3.25]),
+        (in_file("20240101", "20240102"), [20240101, 20240102]),
         (in_memory(["1.5", " ", "2"]), [1.5, nan, 2]),
         (in_memory([1, "2", None, True]), [1, 2, nan, 1]),
         (in_memory([Decimal("0.1"), Decimal("123456.789"), None]), [0.1, 123456.789, nan]),
@@ -84,6 +89,9 @@ def test_dates(cells):
         (in_file(*["Oslo"] * 20, "OSLO"), ("Oslo",), [0] * 21),
         (in_file("1.2.3", "1.10.0"), ("1.10.0", "1.2.3"), [1, 0]),
         (in_file("", ""), (), [nan, nan]),
+        (in_file("Yes", "no", "Y", "Yes", "NO", "no"), ("no", "Yes"), [1, 0, 1, 1, 0, 0]),
+        (in_file("T", "F", "N"), ("F", "N", "T"), [2, 0, 1]),
+        (in_file("192.168.100.200", "10.0.0.1"), ("10.0.0.1", "192.168.100.200"), [1, 0]),
         (in_memory(["NA", "NO", None]), ("NA", "NO"), [0, 1, nan]),
         (in_memory(["10", "2"]), ("10", "2"), [0, 1]),
         (in_memory(np.array([["ab", "x"], ["c", "y"]])[:, 0]), ("ab", "c"), [0, 1]),
@@ -105,17 +113,18 @@ def test_too_many_categories_leave_the_common_ones():
     ("cells", "cause"),
     [
         (in_file("1", "2", "#DIV/0!"), "'#DIV/0!' in row 2, but is otherwise numbers"),
-        (in_file("1,234", "987"), "'1,234' in row 0, a formatted number"),
-        (in_file("12.5", "1,234", delimiter=";"), "'1,234' in row 1, a formatted number"),
-        (in_file("1.234", "12,5", delimiter=";"), "'12,5' in row 1, a formatted number"),
+        (in_file("1,234", "987"), "'1,234' in row 0, where the mark could be"),
+        (in_file("1,234", "1.234", delimiter=";"), "'1,234' in row 0, where the mark could be"),
+        (in_file("1.234", "987")._replace(usual_mark=","), "'1.234' in row 0, where the mark could be"),
+        (in_file("12.5", "12,5"), "'12,5' in row 1, but the column's decimal mark is '.'"),
         (in_file("$5", "12%"), "formatted number"),
-        (in_memory(["12,5", "3,25"]), "formatted number"),
         (in_file("2024-01-31", "2024-01-30", "soon"), "'soon' in row 2, which is not a date"),
-        (in_file("01/02/2024", "03/02/2024", "unknown"), "'01/02/2024' in row 0, which is not a date"),
-        *(
-            (in_file(text), "not a date")
-            for text in ["31.01.24", "31JAN2024", "Wed, 31 Jan 2024", "2024-01-31 6:30 PM"]
+        (in_file("01/02/2024", "03/02/2024", "unknown"), "'01/02/2024' in row 0, a date whose day and month"),
+        (
+            in_file("13/01/2024", "14/01/2024", "01/13/2024"),
+            "'01/13/2024' in row 2, which is not in the column's order",
         ),
+        (in_file("2024-02-30"), "not a date"),
         (in_memory([date(2024, 1, 31), date(2024, 1, 30), 5]), "row 2, which is not a date"),
     ],
 )

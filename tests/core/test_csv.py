@@ -1,5 +1,4 @@
 import csv
-import gzip
 import io
 
 import pytest
@@ -7,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from treekiln.core.errors import DataError
-from treekiln.core.tables.sources import header_of, open_source
+from treekiln.core.tables.csv_layout import Wanted
+from treekiln.core.tables.formats import header_of
+from treekiln.core.tables.sources import open_source
 
 NAMES = ["age", "city", "score", "y"]
 ROWS = [["30", "New York", "1.5", "n"], ["41", "Zürich", None, "y"], ["52", "Oslo", "-2", "y"]]
@@ -48,7 +49,7 @@ def read(text, expected=(), training=False):
 def test_every_way_of_saving_gives_the_same_table(form, expected, tmp_path):
     assert read(SAVED_AS[form], expected) == (NAMES, ROWS)
     (tmp_path / "table").write_bytes(SAVED_AS[form].encode())
-    assert header_of(tmp_path / "table", expected)[1] in NAMES
+    assert header_of(tmp_path / "table", Wanted(expected))[1] in NAMES
 
 
 @pytest.mark.parametrize("title", ["", "\ufeff", "|1x3 Export\n"])
@@ -95,8 +96,7 @@ def test_training_drops_empty_rows():
         (CLEAN.encode("latin-1"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (b"a,b\n1,2\n\xff\n", "not UTF-8"),
-        (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
-        (b"PK\x03\x04", "spreadsheet"),
+        (b"PK\x03\x04", "zip archive"),
         (b"PAR1\0\0", "damaged"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "Row 1 has 3 cells where the table has 2"),
         (b"1,2\n3,4,5\n6,7,8\n", "Row 0 has 2 cells where the table has 3"),
@@ -104,8 +104,6 @@ def test_training_drops_empty_rows():
         (b'a,b\n1,"x\n2,y\n3,"z\n4,w\n', "quote on line 2 is never closed"),
         (b"a,b,c,d\n1,2,3,4\n,,,\n1,2,3,4\n", "Row 1 is empty"),
         (b"0,1,2\n5,6,7\n", "could be a header or data"),
-        (b'{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "JSON"),
-        (b"0 qid:7 1:0.5 2:1\n", "LIBSVM"),
     ],
 )
 def test_refusals_name_the_cause(content, cause):

@@ -15,7 +15,7 @@ from customers import customers
 from servers import Server, eventually
 
 import treekiln as tk
-from treekiln.service.memory import free_bytes
+from treekiln.core.memory import free_bytes
 
 CSV = customers().to_csv(index=False)
 TRAIN = "/train?name=trained&target=churned&n_estimators=3&wait=true&promote=true"

@@ -1,0 +1,59 @@
+"""JSON Lines, and a JSON list of rows."""
+
+import io
+import json
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from treekiln.core.errors import DataError, quote
+from treekiln.core.tables.csv_layout import decoded
+
+SAMPLE_LINES = 1000
+LONG_ID = 1 << 40  # Beside such integers, some may be too long for a float.
+
+
+def read_json(content: bytes) -> Any:
+    """An Arrow table or a list of rows."""
+    content = content.removeprefix(b"\xef\xbb\xbf")
+    decoded(content)
+    if content.lstrip().startswith(b"[") and content.rstrip()[:-1].rstrip().endswith((b"}", b"]")):
+        return _parse(content, "The file")
+    lines = ((number, line) for number, line in enumerate(io.BytesIO(content), 1) if not line.isspace())
+    rows = (_parse(line, f"Line {number}") for number, line in lines)
+    first = list(islice(rows, SAMPLE_LINES))
+    table = _as_regular_table(content, first) if len(first) == SAMPLE_LINES else None
+    return [*first, *rows] if table is None else table
+
+
+def _parse(text: bytes, what: str) -> Any:
+    try:
+        return json.loads(text)  # Unlike orjson, it takes the NaN that Python writes.
+    except (ValueError, RecursionError) as error:
+        problem = f"{what} is not valid JSON: {quote(getattr(error, 'msg', 'it is nested too deeply or too long'))}"
+        raise DataError(f"{problem}. Give a JSON object on each line, or one list of them.") from None
+
+
+def _as_regular_table(content: bytes, first: list[Any]) -> Any:
+    """Arrow is many times quicker, where all rows have the keys and types of the first ones. Else None."""
+    import pyarrow.json
+
+    if set(map(type, first)) != {dict}:
+        return None
+    names = list(dict.fromkeys(name for row in first for name in row))
+    if len(names) * content.count(b"\n") > len(content):  # Mostly absent, and so far larger as a table.
+        return None
+    try:
+        schema = pa.schema([(name, _type_of([row.get(name) for row in first])) for name in names])
+        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        return pyarrow.json.read_json(pa.BufferReader(content), parse_options=options)
+    except (pa.ArrowException, UnicodeError):
+        return None
+
+
+def _type_of(values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if int in kinds and any(type(value) is int and abs(value) > LONG_ID for value in values):
+        return pa.int64()
+    return pa.large_string() if str in kinds else pa.bool_() if bool in kinds else pa.float64()

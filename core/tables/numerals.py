@@ -1,0 +1,141 @@
+"""Read a column as numbers, with either decimal mark. Whether 1,234 is above a thousand is never guessed."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treekiln.core.aliases import Array
+from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
+from treekiln.core.dialect import DecimalMark
+from treekiln.core.schema import Column, NumberStyle
+from treekiln.core.tables.table import Cells
+
+FIRST_CELLS = 64
+_SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUPED = rf"[1-9][0-9]{{0,2}}(?:[{_SPACES}][0-9]{{3}})+"
+_SIGN, _EXPONENT = r"\s*[-+\N{MINUS SIGN}]?", r"(?:[eE][-+]?[0-9]+)?\s*"
+_WRITTEN_WITH: dict[DecimalMark, re.Pattern[str]] = {
+    ".": re.compile(
+        rf"{_SIGN}(?:(?:[0-9]+|{_GROUPED}|[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*,[0-9]{{3}})+)(?:\.[0-9]*)?|\.[0-9]+)"
+        + _EXPONENT
+    ),
+    ",": re.compile(  # Three points and no comma are more likely an IP address.
+        rf"{_SIGN}(?:(?:[0-9]+|{_GROUPED}|[1-9][0-9]{{0,2}}(?:(?:\.[0-9]{{3}}){{1,2}}|(?:\.[0-9]{{3}})+(?=,)))"
+        rf"(?:,[0-9]+)?|,[0-9]+){_EXPONENT}"
+    ),
+}
+_TO_PLAIN = {".": str.maketrans("", "", f",{_SPACES}"), ",": str.maketrans(",", ".", f".{_SPACES}")}
+_EITHER_WAY = r"^\s*[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+_MAX_NUMBER_LENGTH = 400
+
+
+def numbers_of(cells: Cells, column: Column | None = None) -> Array:
+    """`column` is the model's, which knows how its training file wrote numbers."""
+    mark = decimal_mark(cells, column and column.number_style)
+    floats = plain_numbers(cells, mark)
+    return cells.read_floats(number_reader(mark, column)) if floats is None else floats
+
+
+def clear_mark(texts: Iterable[str | None]) -> DecimalMark | None:
+    """That of the first number that can be read in only one way."""
+    for text in texts:
+        if text and ("," in text or "." in text) and len(text) < _MAX_NUMBER_LENGTH:
+            marks = [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(text)]
+            if len(marks) == 1:
+                return marks[0]
+    return None
+
+
+def decimal_mark(cells: Cells, style: NumberStyle | None = None) -> DecimalMark | None:
+    """None where the cells can be read in two ways, and neither the file nor the model says which."""
+    if not cells.is_text:
+        return "."
+    if cells.dialect.decimal:
+        return cells.dialect.decimal
+    has_commas, of_file = _holds(cells, ","), cells.usual_mark
+    if not (has_commas or of_file == "," or style == "1.234,5"):
+        return "."
+    if mark := clear_mark(cells.texts[:FIRST_CELLS].to_pylist()):
+        return mark
+    has_points = _holds(cells, ".")
+    if not (has_commas or has_points):
+        return of_file or "."
+    marked = cells.texts.filter(pc.match_substring_regex(cells.texts, r"^[^a-df-zA-DF-Z]*[.,][0-9]"))
+    is_either = pc.match_substring_regex(marked, _EITHER_WAY)
+    if mark := clear_mark(each.as_py() for each in marked.filter(pc.invert(is_either))):
+        return mark
+    if not pc.any(is_either).as_py():
+        return of_file or "."
+    if not has_commas:  # Other columns' decimal commas are a doubt, but no reason to make 1.234 a thousand.
+        return None if style != "1.234,5" else of_file or ","
+    votes: set[DecimalMark] = {each for each in (of_file, style and ("." if style == "1,234.5" else ",")) if each}
+    if has_points or len(votes) > 1:
+        return None
+    return votes.pop() if votes else "," if cells.delimiter == ";" else None
+
+
+def style_of(cells: Cells, mark: DecimalMark | None) -> NumberStyle | None:
+    if mark == ",":
+        return "1.234,5" if _holds(cells, ".") else "1234,5"
+    return "1,234.5" if cells.is_text and _holds(cells, ",") else None
+
+
+def _holds(cells: Cells, character: str) -> bool:
+    """Arrow's own search takes longer than reading the numbers does."""
+    texts = cells.texts
+    _, offsets, data = texts.buffers()
+    if data is None or not len(texts):
+        return False
+    start, stop = np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]]
+    return bool((np.frombuffer(data, np.uint8)[start:stop] == ord(character)).any())
+
+
+def plain_numbers(cells: Cells, mark: DecimalMark | None = ".") -> Array | None:
+    """The column as floats, if Arrow can convert all of it."""
+    if pa.types.is_decimal(cells.type):  # Arrow's direct conversion does not round correctly.
+        return floats_of(cells.array.cast(pa.string()))
+    if cells.is_number:
+        return floats_of(cells.array)
+    if not cells.is_text or mark is None or (mark == "," and _holds(cells, ".")):
+        return None
+    texts = cells.texts if mark == "." else pc.replace_substring(cells.texts, ",", ".")
+    for convert in (floats_of, _floats_of_untidy_text):
+        with contextlib.suppress(pa.ArrowInvalid):
+            if len(texts) > FIRST_CELLS:
+                convert(texts[:FIRST_CELLS])  # Arrow is slow to fail on a long column.
+            return cells.by_row(convert(texts))
+    return None
+
+
+def _floats_of_untidy_text(texts: Any) -> Array:
+    texts = pc.utf8_trim_whitespace(texts)
+    is_missing = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_IN_NUMBERS, texts.type))
+    return floats_of(pc.if_else(is_missing, None, texts))
+
+
+def floats_of(array: Any) -> Array:
+    floats: Array = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return floats
+
+
+def number_reader(mark: DecimalMark | None, column: Column | None = None) -> Callable[[Any], float]:
+    return partial(_read_written, mark, column.reader() if column else read_number)
+
+
+def _read_written(mark: DecimalMark | None, read_plain: Callable[[Any], float], cell: Any) -> float:
+    if not isinstance(cell, str) or len(cell) >= _MAX_NUMBER_LENGTH:
+        return read_plain(cell)
+    if mark is None and re.match(_EITHER_WAY, cell):
+        cure = "Say which with decimal='.' or decimal=','."
+        raise BadCell(f"where the mark could be a decimal one or could separate thousands. {cure}")
+    if _WRITTEN_WITH[mark or "."].fullmatch(cell):
+        return read_plain(cell.translate(_TO_PLAIN[mark or "."]))
+    if any(pattern.fullmatch(cell) for pattern in _WRITTEN_WITH.values()):
+        raise BadCell(f"but the column's decimal mark is {mark!r}. Write all its numbers one way, or set `decimal`.")
+    return read_plain(cell)
