@@ -4,14 +4,17 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from treekiln.core import sums
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError, listing, quote
 from treekiln.core.forest import Link
 from treekiln.core.links import linked
+from treekiln.core.meetings import Meeting, meet_by_group
+from treekiln.core.team import ALONE, Team
 from treekiln.core.threads import run_in_pieces
 
 TINY = float(np.finfo(np.float64).eps)  # A certain, wrong prediction costs -log of this.
@@ -28,13 +31,24 @@ class Truth(NamedTuple):
     quantile: float = 0.5
     tweedie_power: float = 1.5
     huber_delta: float = 1.0
+    team: Team | Any = ALONE  # Its other members have further rows, and metrics are of them all.
+    row_numbers: Array | Any = None  # in the team's whole table
 
     def of_rows(self, rows: Array | slice) -> "Truth":
-        groups = None if self.groups is None else self.groups[rows]
-        return self._replace(target=self.target[rows], weights=self.weights[rows], groups=groups)
+        return self._with_each(lambda values: values[rows])
+
+    def at(self, meeting: Meeting) -> "Truth":
+        """Of the rows that this member hosts."""
+        return self._replace(row_numbers=None)._with_each(meeting.bring)
+
+    def _with_each(self, change: Callable[[Array], Array]) -> "Truth":
+        groups, numbers = (None if each is None else change(each) for each in (self.groups, self.row_numbers))
+        return self._replace(
+            target=change(self.target), weights=change(self.weights), groups=groups, row_numbers=numbers
+        )
 
     def mean(self, per_row: Array) -> float:
-        return float(np.sum(per_row * self.weights) / self.weights.sum())
+        return sums.mean(self.team, per_row, self.weights)
 
 
 class ReliabilityBin(NamedTuple):
@@ -59,7 +73,7 @@ def _huber(values: Array, truth: Truth) -> float:
 
 def _deviance(values: Array, truth: Truth, power: float | None = None) -> float:
     p, y = power or truth.tweedie_power, truth.target
-    if y.min() < 0:
+    if truth.team.span(y)[0] < 0:
         return math.nan
     if p == 1:
         halves = y * np.log(np.where(y > 0, y / values, 1)) - y + values
@@ -126,7 +140,10 @@ def relevance_gains(labels: Array) -> Array:
 
 def _ndcg(values: Array, truth: Truth, k: int) -> float:
     """Rows with equal scores share their places, so the order of the file earns nothing."""
-    groups = np.unique(truth.groups if truth.groups is not None else np.zeros(len(values)), return_inverse=True)[1]
+    queries = np.zeros(len(values), np.int64) if truth.groups is None else truth.groups
+    meeting = meet_by_group(truth.team, queries, truth.row_numbers)
+    values, truth = meeting.bring(values), truth._replace(groups=queries).at(meeting)
+    groups = np.unique(np.asarray(truth.groups), return_inverse=True)[1]
     gains, sizes, grouped = relevance_gains(truth.target), np.bincount(groups), np.sort(groups)
     places = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[grouped]
     discounts = np.where(places < k, 1 / np.log2(places + 2), 0)
@@ -134,9 +151,7 @@ def _ndcg(values: Array, truth: Truth, k: int) -> float:
     order = np.lexsort((-values, groups))
     ties = np.cumsum((places == 0) | (values[order] != np.roll(values[order], 1))) - 1
     reached = np.bincount(grouped, (np.bincount(ties, gains[order]) / np.bincount(ties))[ties] * discounts)
-    return float(
-        np.average(np.where(ideal > 0, reached / ideal, 1), weights=np.bincount(groups, truth.weights) / sizes)
-    )
+    return sums.mean(truth.team, np.where(ideal > 0, reached / ideal, 1), np.bincount(groups, truth.weights) / sizes)
 
 
 _OF_CLASSES: dict[str, Callable[[Array, Truth], float]] = {
@@ -188,11 +203,16 @@ def measure(name: str, values: Array, truth: Truth) -> float:
     with np.errstate(all="ignore"):
         if match := _NDCG.fullmatch(name):
             return _ndcg(values[truth.weights > 0], truth.of_rows(truth.weights > 0), int(match[1]))
-        return (_OF_CLASSES | _OF_NUMBERS)[name](values, truth)
+        metric, team = (_OF_CLASSES | _OF_NUMBERS)[name], truth.team
+        if name in _MEANS or team.size == 1:
+            return metric(values, truth)
+        meeting = Meeting(team, np.zeros(len(values)), truth.row_numbers)  # The first member sees every score.
+        values, truth = meeting.bring(values), truth.at(meeting)._replace(team=ALONE)
+        return team.gather(metric(values, truth) if team.rank == 0 else math.nan)[0]
 
 
 def measure_all(names: list[str], values: Array, truth: Truth) -> dict[str, float | None]:
-    return _reported(names, [measure(name, values, truth) for name in names], len(values))
+    return _reported(names, [measure(name, values, truth) for name in names], truth.team.add(len(values)))
 
 
 def measure_raw(
@@ -200,17 +220,17 @@ def measure_raw(
 ) -> dict[str, float | None]:
     """`measure_all` of raw scores. Means are taken over pieces, which fit the cache and spread over the threads."""
     n_rows = len(truth.target)
-    if n_rows <= PIECE_ROWS or not _MEANS.issuperset(names) or not truth.weights.all():
+    if n_rows <= PIECE_ROWS or truth.team.size > 1 or not _MEANS.issuperset(names) or not truth.weights.all():
         return measure_all(names, linked(link, raw_scores), truth)
     powers = np.array([2 if name == "rmse" else 1 for name in names])
-    sums = np.empty((-(-n_rows // PIECE_ROWS), len(names)))
+    totals = np.empty((-(-n_rows // PIECE_ROWS), len(names)))
 
     def measure_piece(start: int, stop: int) -> None:
         values, own = linked(link, raw_scores[:, start:stop]), truth.of_rows(slice(start, stop))
-        sums[start // PIECE_ROWS] = [measure(name, values, own) for name in names] ** powers * own.weights.sum()
+        totals[start // PIECE_ROWS] = [measure(name, values, own) for name in names] ** powers * own.weights.sum()
 
     run_in_pieces(measure_piece, n_rows, PIECE_ROWS, n_threads)
-    return _reported(names, ((sums.sum(axis=0) / truth.weights.sum()) ** (1 / powers)).tolist(), n_rows)
+    return _reported(names, ((totals.sum(axis=0) / truth.weights.sum()) ** (1 / powers)).tolist(), n_rows)
 
 
 def _reported(names: list[str], scores: list[float], n_rows: int) -> dict[str, float | None]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from treekiln.core import metrics
+from treekiln.core import metrics, sums
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError
 from treekiln.core.links import linked
@@ -14,16 +14,18 @@ from treekiln.core.params import Params
 from treekiln.core.progress import Callback, Progress
 from treekiln.core.threads import run_on_threads, thread_count
 from treekiln.trainer.defaults import Plan
-from treekiln.trainer.driver import GrownTree, TreeGrower
+from treekiln.trainer.driver import GrownTree, TreeGrower, is_near_other_units
 from treekiln.trainer.gradients import Gradients
+from treekiln.trainer.journal import Round, replay, stamp_of
 from treekiln.trainer.lesson import Lesson
-from treekiln.trainer.objectives import leaf_step
+from treekiln.trainer.objectives import leaf_steps
 from treekiln.trainer.preparation import Prepared, starting_scores
-from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform
+from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform, uniform_of
 from treekiln.trainer.training_set import TrainingSet
 
 SMALL_ROWS, SMALL_CELLS = 200_000, 1 << 16
 WATCHED_ROWS = 10_000
+TEAM_BATCH_SIZE = 8  # leaves expanded for each reduce step. With more, too many are expanded in vain.
 
 
 class Run(NamedTuple):
@@ -64,9 +66,11 @@ class CpuBackend:
         self._gradients = Gradients(lesson.loss, lesson.truth, n_threads, lesson.custom)
         # On a small table, each thread does better to grow whole trees for classes of its own.
         is_small = self._scores.shape[1] <= SMALL_ROWS and lesson.table.column_start[-1] <= SMALL_CELLS
-        n_growers = n_threads if is_small and lesson.loss.n_outputs >= 2 * n_threads else 1
+        self._team = team = lesson.truth.team
+        n_growers = n_threads if is_small and lesson.loss.n_outputs >= 2 * n_threads and team.size == 1 else 1
         arguments = lesson.table, self._gradients.pairs, self._scores, lesson.rules, lesson.constraints
-        self._growers = [TreeGrower(*arguments, n_threads // n_growers) for _ in range(n_growers)]
+        sharing = (TEAM_BATCH_SIZE, team, lesson.truth.row_numbers) if team.size > 1 else ()
+        self._growers = [TreeGrower(*arguments, n_threads // n_growers, *sharing) for _ in range(n_growers)]
         self._drawn, self._kept = draw_rows(0, lesson.taught, 1), np.empty_like(self._scores)
 
     def start_round(self, key: int) -> None:
@@ -76,7 +80,15 @@ class CpuBackend:
             self._drawn = draw_by_gradient(key, taught, self._gradients.pairs, *params.goss)
             self._magnitudes = self._gradients.measure(self._drawn[1])
         elif params.subsample < 1:
-            self._drawn = draw_rows(key, taught, params.subsample)
+            self._drawn = draw_rows(key, taught, params.subsample, self._lesson.truth.row_numbers)
+        if self._team.size > 1:
+            self._settle_magnitudes()
+
+    def _settle_magnitudes(self) -> None:
+        """How the rows are divided changes the sums' last digits. Where those matter, add up anew without that."""
+        for output, (each, pairs) in enumerate(zip(self._magnitudes, self._gradients.pairs, strict=True)):
+            if is_near_other_units(each):
+                self._magnitudes[output] = each._replace(sums=np.array(sums.totals(self._team, *np.abs(pairs).T)))
 
     def grow(self, features: list[Array]) -> list[GrownTree]:
         trees, outputs = {}, iter(range(len(features)))
@@ -118,28 +130,32 @@ class Booster:
 
     def __init__(self, data: TrainingSet, params: Params, plan: Plan, prepared: Prepared, taught: Array) -> None:
         self._params, self._plan, self._taught, self._first_round = params, plan, taught, data.first_round or 0
+        self._team, self._journal, self._table = data.team, data.journal, prepared.table
         self._teaches_all = bool(taught.all())
         self._truth = plan.truth._replace(weights=plan.fit_weights if self._teaches_all else plan.fit_weights * taught)
         self._base_score, scores = starting_scores(data, plan.loss, self._truth.weights)
+        self._stamp = stamp_of(prepared.bins, self._base_score) if data.journal else b""
         rules = plan.rules._replace(learning_rate=0.0) if plan.loss.refits_leaves else plan.rules
         lesson = Lesson(
             params, plan.loss, data.custom, self._truth, taught, scores, prepared.table, rules, prepared.constraints
         )
         self._backend = _backend_for(lesson)
         self._features = np.arange(len(prepared.bins))
-        self._is_weighted = plan.loss.refits_leaves and np.ptp(self._truth.weights[taught]) > 0
+        is_weighted = plan.loss.refits_leaves and len(set(data.team.span(self._truth.weights[taught]))) > 1
+        self._refit_weights = sums.summable(data.team, self._truth.weights) if is_weighted else None
 
     def run(self, is_valid: Array, max_rounds: int, callback: Callback, stage: str = "training") -> Run:
         plan, backend, valid_rows = self._plan, self._backend, np.flatnonzero(is_valid)
         metric, valid_truth = plan.metrics[0], plan.truth._replace(weights=plan.fit_weights).of_rows(valid_rows)
-        stops_early = len(valid_rows) > 0 and plan.patience > 0
+        has_valid = self._team.any(len(valid_rows))
+        stops_early = has_valid and plan.patience > 0
         trees: list[GrownTree] = []
         curve: list[float] = []
         best_round = 0
 
         for round_ in range(max_rounds):
-            trees += self._grow_round(self._first_round + round_)
-            if len(valid_rows):
+            trees += self._next_round(self._first_round + round_)
+            if has_valid:
                 curve.append(metrics.measure(metric, linked(plan.loss.link, backend.scores(valid_rows)), valid_truth))
             if stops_early and math.isnan(curve[0]):
                 problem = f"{metric} is undefined on the validation rows, perhaps because they have one class."
@@ -165,10 +181,21 @@ class Booster:
     @cached_property
     def _watched_rows(self) -> Array:
         """A sample of the taught rows that keeps each group whole."""
-        rows, groups = np.flatnonzero(self._taught), self._truth.groups
-        luck = uniform(stream_key(self._params.seed, "watched"), len(self._taught))
-        luck = luck[rows if groups is None else groups[rows]]
-        return np.asarray(rows[luck <= max(luck.min(), WATCHED_ROWS / len(rows))])
+        rows, truth, team = np.flatnonzero(self._taught), self._truth, self._team
+        units = truth.row_numbers if truth.groups is None else truth.groups
+        luck = uniform_of(stream_key(self._params.seed, "watched"), rows if units is None else units[rows])
+        return np.asarray(rows[luck <= max(team.span(luck)[0], WATCHED_ROWS / team.add(len(rows)))])
+
+    def _next_round(self, round_: int) -> list[GrownTree]:
+        if self._journal is None:
+            return self._grow_round(round_)
+        if self._journal.to_replay:
+            trees = self._journal.recall(self._stamp)
+            replay(trees, self._table, self._backend.scores())
+        else:
+            trees = self._grow_round(round_)
+            self._journal.new.append(Round(self._stamp, trees))
+        return trees
 
     def _grow_round(self, round_: int) -> list[GrownTree]:
         backend, n_outputs = self._backend, self._plan.loss.n_outputs
@@ -187,10 +214,10 @@ class Booster:
     def _refit(self, tree: GrownTree) -> None:
         """Value each leaf by the residuals of its training rows, drawn or not. The grower has left them all at 0."""
         residuals = self._truth.target - self._backend.scores()[0]
-        steps = []
-        for rows in self._backend.leaf_rows(tree):
-            taught = rows if self._teaches_all else rows.compress(self._taught.take(rows))
-            weights = self._truth.weights[taught] if self._is_weighted else None
-            steps.append(leaf_step(self._plan.loss, residuals.take(taught), weights))
-        tree.leaves["value"] = self._plan.rules.learning_rate * np.array(steps)
+        leaves = self._backend.leaf_rows(tree)
+        if not self._teaches_all:
+            leaves = [rows.compress(self._taught.take(rows)) for rows in leaves]
+        weights = None if self._refit_weights is None else list(map(self._refit_weights.take, leaves))
+        steps = leaf_steps(self._plan.loss, list(map(residuals.take, leaves)), weights, self._team)
+        tree.leaves["value"] = self._plan.rules.learning_rate * steps
         self._backend.add_values(tree)

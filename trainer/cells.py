@@ -54,8 +54,13 @@ def narrow_rows(work: Workspace, task: Record) -> None:
     """Replace a block's pairs by narrow cells."""
     tree, start = work.tree[0], task.start
     pairs, scales = at(work.pairs[tree.output], start), scales_of(tree)
-    for index in range(task.stop - start):
-        pairs[index] = _cell_of_pair(start + index, pairs[index], scales, True)[0]
+    if len(work.row_numbers):
+        numbers = at(work.row_numbers, start)
+        for index in range(task.stop - start):
+            pairs[index] = _cell_of_pair(numbers[index], pairs[index], scales, True)[0]
+    else:
+        for index in range(task.stop - start):
+            pairs[index] = _cell_of_pair(start + index, pairs[index], scales, True)[0]
 
 
 @helper

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from treekiln.core import sums
 from treekiln.core.aliases import Array
 from treekiln.core.forest import Forest
 from treekiln.core.progress import Callback, Progress
+from treekiln.core.team import Team
 from treekiln.core.threads import thread_count
 from treekiln.trainer.assembly import assemble
 from treekiln.trainer.boosting import Booster
@@ -34,7 +36,7 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     weights = whole.fit_weights * in_training
     base, start = starting_scores(data, whole.loss, weights)
     data = data._replace(start=start, first_round=0)  # One start for all, so that none misses a rare class.
-    n_folds = SMALL_FOLDS if np.count_nonzero(in_training) < SMALL_ROWS else N_FOLDS
+    n_folds = SMALL_FOLDS if data.team.count(in_training) < SMALL_ROWS else N_FOLDS
     fold = data.partitioning.folds(stream_key(first.seed, "holdout"), in_training, max(n_folds, len(members)))
 
     callback(Progress("binning"))
@@ -64,7 +66,7 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     held_out = (fold >= 0) & (fold < len(forests))
     gradients = Gradients(whole.loss, whole.truth._replace(weights=weights), thread_count(first.threads), data.custom)
     gradients.update(start)
-    trust = _trust(gradients.pairs[:, held_out, 0], unseen[:, held_out])
+    trust = _trust(data.team, gradients.pairs[:, held_out, 0], unseen[:, held_out])
     scores = {
         "train": evaluate_training(whole, start + summed * (trust / len(forests)), in_training, first.threads),
         "holdout": evaluate(whole, whole.metrics, start + trust * unseen, held_out, first.threads),
@@ -75,16 +77,18 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     return Fitted(forest, with_statistics(data, first, whole, in_training)[1], report | _recorded(settled))
 
 
-def _trust(gradients: Array, moves: Array) -> float:
+def _trust(team: Team, gradients: Array, moves: Array) -> float:
     """From 0 to 1: how surely the trees move unseen rows against their gradients. Both are (n_outputs, n_rows)."""
-    evidence = -np.sum(_standardised(gradients) * _standardised(moves)) / np.sqrt(moves.size)
+    products = [
+        _standardised(team, one) * _standardised(team, other) for one, other in zip(gradients, moves, strict=True)
+    ]
+    evidence = -sum(sums.totals(team, *products)) / np.sqrt(team.add(moves.size))
     return float(np.clip((evidence - NO_EVIDENCE) / (FULL_EVIDENCE - NO_EVIDENCE), 0, 1))
 
 
-def _standardised(values: Array) -> Array:
-    centred = values - values.mean(axis=1, keepdims=True, dtype=np.float64)
-    spread = centred.std(axis=1, keepdims=True)
-    return np.asarray(centred / np.where(spread > 0, spread, 1))
+def _standardised(team: Team, values: Array) -> Array:
+    centred = values.astype(np.float64) - sums.mean(team, values)
+    return np.asarray(centred / (np.sqrt(sums.mean(team, centred**2)) or 1))
 
 
 def _recorded(settled: list[dict[str, Any]]) -> dict[str, Any]:

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treekiln.core import sums
 from treekiln.core.aliases import Array
 from treekiln.core.errors import ParameterError
 from treekiln.core.metrics import Truth, metric_names
 from treekiln.core.params import MAX_BIN, MAX_LEAVES, Params
+from treekiln.core.team import Team
 from treekiln.trainer.edges import BinRules
-from treekiln.trainer.objectives import Loss, loss_of
+from treekiln.trainer.objectives import Loss, class_totals, loss_of
+from treekiln.trainer.quantiles import median
 from treekiln.trainer.training_set import TrainingSet, selected
 from treekiln.trainer.workspace import TreeRules
 
@@ -37,12 +40,12 @@ class Plan(NamedTuple):
 
 
 def plan_training(params: Params, data: TrainingSet) -> Plan:
-    in_training, has_valid = data.in_training, bool(data.is_valid.any())
-    n_rows, fit_weights = int(np.count_nonzero(in_training)), _weigh_classes(params, data)
+    team, in_training, has_valid = data.team, data.in_training, data.team.any(data.is_valid.any())
+    n_rows, fit_weights = team.count(in_training), _weigh_classes(params, data)
     shapes = {"quantile": params.quantile or 0.5, "tweedie_power": params.tweedie_power or 1.5, "huber_delta": 1.0}
     if data.objective == "huber":
         shapes["huber_delta"] = params.huber_delta or _huber_delta(
-            data.target - (0 if data.start is None else data.start[0]), in_training
+            team, (data.target - (0 if data.start is None else data.start[0]))[in_training]
         )
     loss = loss_of(data.objective, data.n_classes, **shapes)
     metrics = metric_names(data.objective, params.metric, data.groups is not None)
@@ -63,7 +66,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
         learning_rate=params.learning_rate or (0.05 if searches and n_rows < 100_000 else 0.1),
         max_step=loss.max_step,
         colsample_node=params.colsample_node,
-        category_smoothing=CATEGORY_SMOOTHING * float(selected(fit_weights, in_training).mean()),
+        category_smoothing=CATEGORY_SMOOTHING * sums.mean(team, selected(fit_weights, in_training)),
         min_category_rows=max(1, min(10, min_samples_leaf, n_rows // 50)),
     )
     bins = BinRules(None if params.exact else params.max_bin or BINS, rules.min_category_rows, min_samples_leaf)
@@ -85,7 +88,7 @@ def plan_training(params: Params, data: TrainingSet) -> Plan:
         "min_samples_leaf": min_samples_leaf,
     }
     share = params.valid_share or min(HOLDOUT_SHARE, MAX_HOLDOUT_ROWS / n_rows)
-    truth = Truth(data.target, data.weights, data.groups, **shapes)
+    truth = Truth(data.target, data.weights, data.groups, **shapes, team=team, row_numbers=data.row_numbers)
     rounds = (n_estimators, patience, share if patience and not has_valid else 0.0)
     return Plan(loss, truth, fit_weights, metrics, bins, max_categories, rules, *rounds, settled)
 
@@ -105,15 +108,15 @@ def _weigh_classes(params: Params, data: TrainingSet) -> Array:
     if params.class_weight is None:
         return data.weights
     classes, factors = data.target.astype(np.int64), data.class_factors
-    totals = np.bincount(classes, data.weights * data.in_training, minlength=data.n_classes)
     if factors is None:
+        totals = class_totals(data.team, classes, data.weights * data.in_training, data.n_classes)
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.sum())
     return np.asarray(data.weights * factors[classes])
 
 
-def _huber_delta(errors: Array, rows: Array) -> float:
-    deviations = np.abs(errors[rows] - np.median(errors[rows]))
-    return HUBER_DEVIATIONS * float(np.median(deviations) or deviations.mean() or 1)
+def _huber_delta(team: Team, errors: Array) -> float:
+    deviations = np.abs(errors - median(team, errors))
+    return HUBER_DEVIATIONS * (median(team, deviations) or sums.mean(team, deviations) or 1)
 
 
 def _tree_size(params: Params) -> tuple[int, int | None]:

@@ -15,18 +15,20 @@ from treekiln.core.aliases import Array
 from treekiln.core.atomics import atomic_add, atomic_load, compare_and_swap, yield_cpu
 from treekiln.core.jit import aligned_zeros, bind, kernel
 from treekiln.core.pinned import Pinned
+from treekiln.core.team import ALONE, Team
 from treekiln.core.threads import run_on_threads, start_on_pool
 from treekiln.trainer.cells import COARSE_BITS
 from treekiln.trainer.gradients import PIECE_ROWS, Magnitudes
 from treekiln.trainer.grower import advance, run_task
 from treekiln.trainer.table import BinnedTable
-from treekiln.trainer.workspace import DONE, START, VALUED, Constraints, TreeRules, Workspace, allocate
+from treekiln.trainer.workspace import DONE, REDUCE, START, VALUED, Constraints, TreeRules, Workspace, allocate
 
 UNCLAIMED, UNFINISHED, OVER = 0, 16, 32  # counters, far enough apart to have cache lines of their own
 SPINS_BEFORE_YIELD, SPINS_BETWEEN_TREES = 20_000, 22_000  # Those that yield take a millisecond in all.
 VALUES_PER_SQUARED_THREAD = 8000  # Each further thread also makes every step's meeting dearer.
 MIN_COARSE_ROWS = 50_000
 MAX_SPREAD = 64  # the peak over the mean
+SUM_ERROR = 1e-9  # More than the order of adding can change a sum of magnitudes, as a share of it.
 SUM_BITS = 50  # one fewer than `splits` converts exactly, to leave room for rounding
 
 
@@ -48,10 +50,15 @@ class TreeGrower:
         constraints: Constraints,
         n_threads: int,
         batch_size: int = 1,
+        team: Team = ALONE,
+        row_numbers: Array | None = None,
     ) -> None:
         n_values = table.by_row.size + len(table.row_cells)
         self._n_threads = max(1, min(n_threads, math.isqrt(n_values // VALUES_PER_SQUARED_THREAD)))
-        self._work = allocate(table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size)
+        self._work = allocate(
+            table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size, team, row_numbers
+        )
+        self._team, self._order = team, np.empty(0)
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._pinned = Pinned(self._work)
         self._drive: Callable[..., None] = bind(_drive, self._pinned.type, self._counters, 0, 0)
@@ -64,10 +71,27 @@ class TreeGrower:
     ) -> GrownTree:
         """`order` and `n_drawn` are as `draw_rows` gives."""
         work = self._work
-        start_tree(work, output, magnitudes, n_drawn, features, key)
+        start_tree(work, output, magnitudes, self._team.add(n_drawn), features, key)
         work.order[: len(order)] = order
+        if len(work.is_drawn) and order is not self._order:
+            self._order, work.is_drawn[:] = order, 1
+            work.is_drawn[order[n_drawn:]] = 0
         self._run()
+        while self._team.size > 1 and work.tree[0]["step"] == REDUCE:
+            self._reduce()
+            self._run()
         return grown_tree(work)
+
+    def _reduce(self) -> None:
+        """Turn the histograms that were just built into those of the whole team's rows."""
+        work = self._work
+        jobs = work.builds[: work.tree[0]["n_builds"]]
+        slots = work.nodes["slot"][jobs["node"]]
+        built = work.histograms[slots]
+        for histogram, (first, count) in zip(built, jobs[["first_spare", "n_spare"]].tolist(), strict=True):
+            for part in work.histograms[first : first + count]:
+                histogram += part
+        work.histograms[slots], jobs["n_spare"] = self._team.add(built), 0
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         """All rows in each leaf of the tree that was grown last."""
@@ -118,6 +142,12 @@ def grown_tree(work: Workspace) -> GrownTree:
     return GrownTree(splits, work.leaves[:n_leaves].copy(), left_bins)
 
 
+def is_near_other_units(magnitudes: Magnitudes) -> bool:
+    """Whether sums that were added in another order might lead to other units."""
+    low, high = (magnitudes._replace(sums=magnitudes.sums * (1 + error)) for error in (-SUM_ERROR, SUM_ERROR))
+    return _choose_units(low, count_bits=0) != _choose_units(high, count_bits=0)  # The bits only scale the units.
+
+
 def _choose_units(magnitudes: Magnitudes, count_bits: int) -> tuple[bool, float, float]:
     """Use the finest units that the sums allow, unless many rows of like size make coarse ones harmless."""
     sums, peaks, weight_ratio, n_rows = magnitudes
@@ -134,7 +164,7 @@ def _unit(total: float, bits: int) -> float:
 
 @kernel
 def _drive(work: Workspace, counters: Array, thread: int, patience: int) -> None:
-    """Once the tree is over, wait `patience` spins for another."""
+    """Once the tree is over, or has to be reduced, wait `patience` spins for more."""
     tree, spins = work.tree[0], 0
     while spins < patience or not atomic_load(counters, OVER):
         unclaimed = atomic_load(counters, UNCLAIMED)
@@ -146,7 +176,7 @@ def _drive(work: Workspace, counters: Array, thread: int, patience: int) -> None
         elif thread == 0 and atomic_load(counters, UNFINISHED) == 0:
             advance(work)
             n_tasks = tree.n_tasks
-            if tree.step == DONE:
+            if tree.step in (DONE, REDUCE):
                 atomic_add(counters, OVER, 1)
             elif n_tasks == 1:  # Its data is in this core's cache.
                 run_task(work, n_tasks - 1, thread)

@@ -15,6 +15,7 @@ from treekiln.core.errors import ParameterError
 from treekiln.core.jit import kernel, native_floats
 from treekiln.core.params import MAX_BIN
 from treekiln.core.simd import at
+from treekiln.core.team import ALONE, Team
 from treekiln.core.threads import run_in_pieces
 from treekiln.trainer.sampling import draw_rows
 from treekiln.trainer.table import FeatureBins
@@ -43,13 +44,23 @@ def dense_columns(features: Features, columns: list[int]) -> Array:
 
 
 def find_bins(
-    features: Features, kinds: Sequence[Kind], in_training: Array, rules: BinRules, key: int, n_threads: int
+    features: Features,
+    kinds: Sequence[Kind],
+    in_training: Array,
+    rules: BinRules,
+    key: int,
+    n_threads: int,
+    team: Team = ALONE,
+    row_numbers: Array | None = None,
 ) -> list[FeatureBins]:
     n_wanted = SAMPLE_ROWS if is_sparse(features) else max(SAMPLE_ROWS // 10, SAMPLE_VALUES // len(kinds))
-    share = min(SAMPLE_ROWS, n_wanted) / np.count_nonzero(in_training) if rules.max_bin else 1
-    order, n_drawn = draw_rows(key, in_training, share)
+    share = min(SAMPLE_ROWS, n_wanted) / team.count(in_training) if rules.max_bin else 1
+    order, n_drawn = draw_rows(key, in_training, share, row_numbers)
     values_of = (_sparse_sample if is_sparse(features) else _dense_sample)(features, order[:n_drawn])
     is_wanted = np.array(kinds) != "unused"
+    if team.size > 1:  # Each member finds some features' bins.
+        values_of, n_drawn = _merged_sample(team, values_of, len(kinds)), team.add(n_drawn)
+        is_wanted &= np.arange(len(kinds)) % team.size == team.rank
     if is_sparse(features):
         is_wanted &= np.diff(features.indptr) >= rules.min_samples_leaf
     min_nonzero = rules.min_samples_leaf if share >= 1 else 0  # With fewer, no split can make a leaf of them.
@@ -61,7 +72,8 @@ def find_bins(
                 found[feature] = _bins_of(feature, kinds[feature] == "category", values, n_drawn - len(values), rules)
 
     run_in_pieces(find, len(found), max(1, PIECE_VALUES // n_drawn), 1 if is_sparse(features) else n_threads)
-    return [bins for bins in found if bins is not None] or [FeatureBins(0, False, np.empty(0))]
+    kept = [bins for own in team.gather(found) for bins in own if bins is not None]
+    return sorted(kept, key=lambda bins: bins.feature) or [FeatureBins(0, False, np.empty(0))]
 
 
 def _bins_of(feature: int, is_category: bool, values: Array, n_more_zeros: int, rules: BinRules) -> FeatureBins | None:
@@ -90,6 +102,13 @@ def _dense_sample(batches: Iterable[Array], rows: Array) -> Callable[[int], Arra
             parts.append(np.ascontiguousarray(native_floats(batch[piece]).T))
         first += len(batch)
     return lambda feature: np.concatenate([part[feature] for part in parts])
+
+
+def _merged_sample(team: Team, values_of: Callable[[int], Array], n_features: int) -> Callable[[int], Array]:
+    """All members' sampled values of the features that fall to this one. They are sent sorted, not as rows."""
+    shares = [range(rank, n_features, team.size) for rank in range(team.size)]
+    received = team.exchange([{feature: np.sort(values_of(feature)) for feature in share} for share in shares])
+    return lambda feature: np.concatenate([each[feature] for each in received])
 
 
 def _sparse_sample(columns: Any, rows: Array) -> Callable[[int], Array]:

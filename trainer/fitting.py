@@ -26,7 +26,8 @@ def fit(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     deadline = time.monotonic() + (params.time_limit or math.inf)
 
     def report(progress: Progress) -> bool:
-        return bool(callback(progress)) or time.monotonic() > deadline
+        is_catching_up = data.journal and data.journal.to_replay
+        return data.team.any(callback(progress) or (time.monotonic() > deadline and not is_catching_up))
 
     committee = choose_committee(params, data)
     return fit_committee(data, committee, report) if len(committee.members) > 1 else _fit_one(data, params, report)
@@ -36,9 +37,10 @@ def _fit_one(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     plan, in_training, is_valid = plan_training(params, data), data.in_training, data.is_valid
     if plan.holdout_share:
         is_valid = data.partitioning.hold_out(stream_key(params.seed, "holdout"), in_training, plan.holdout_share)
-        if not is_valid.any() and (params.split or params.valid_share):
+        holds_any = data.team.any(is_valid.any())
+        if not holds_any and (params.split or params.valid_share):
             raise ParameterError("No rows can be held out in this way. Give more rows, groups or times.", "split")
-        if not is_valid.any():  # No class can spare a row, so nothing would stop the search for a round count.
+        if not holds_any:  # No class can spare a row, so nothing would stop the search for a round count.
             plan = plan_training(params.model_copy(update={"early_stopping": 0}), data)
 
     callback(Progress("binning"))
@@ -46,7 +48,7 @@ def _fit_one(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     prepared = prepare(data, params, plan, taught)
     run = Booster(data, params, plan, prepared, taught).run(is_valid, plan.n_estimators, callback)
     n_rounds, curve, scores = len(run.trees) // plan.loss.n_outputs, run.curve, {}
-    if is_valid.any():
+    if data.team.any(is_valid.any()):
         split = "holdout" if plan.holdout_share else "valid"
         scores[split] = evaluate(plan, plan.metrics, run.raw_scores, is_valid, params.threads)
     if plan.holdout_share and not run.was_stopped:  # The held-out rows have told when to stop; now they teach too.

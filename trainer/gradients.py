@@ -12,6 +12,7 @@ from treekiln.core.jit import aligned_zeros, inlined, kernel
 from treekiln.core.links import SOFTMAX, apply_link, larger
 from treekiln.core.metrics import Truth
 from treekiln.core.simd import Pointer, at, where
+from treekiln.core.team import ALONE, Team
 from treekiln.core.threads import run_in_pieces
 from treekiln.trainer.objectives import LOGISTIC, TWEEDIE, CustomGradient, Loss, derivatives, tweedie_derivatives
 from treekiln.trainer.ranking import Queries
@@ -39,10 +40,10 @@ class Gradients:
         self.pairs = np.zeros((loss.n_outputs, len(target), 2), np.float32)
         self._truth, self._custom, self._n_threads = truth, custom, n_threads
         self._queries = Queries(truth) if loss.name == "lambdarank" else None
-        self._weight_ratio, self._n_rows = weight_spread(weights)
+        self._weight_ratio, self._n_rows = weight_spread(weights, truth.team)
         self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
-        if (self._weight_ratio, self._n_rows) == (1, len(weights)):  # One tile of weights serves all.
+        if (self._weight_ratio, self._n_rows) == (1, truth.team.add(len(weights))):  # One tile of weights serves all.
             weights = weights[:TILE_ROWS]
         arrays = (
             np.require(target, np.float64, ["C", "A", "W"]),
@@ -63,14 +64,14 @@ class Gradients:
             run_in_pieces(
                 functools.partial(self._compute, raw_scores), raw_scores.shape[1], PIECE_ROWS, self._n_threads
             )
-            return magnitudes_of(self._lanes, self._weight_ratio, self._n_rows)
+            return magnitudes_of(self._lanes, self._weight_ratio, self._n_rows, self._truth.team)
         return self.measure(self._n_rows)
 
     def measure(self, n_rows: int) -> list[Magnitudes]:
         """For `pairs` as they are now, of which so many count."""
         measure = functools.partial(_measure, self.pairs, self._lanes)
         run_in_pieces(measure, self.pairs.shape[1], PIECE_ROWS, self._n_threads)
-        return magnitudes_of(self._lanes, self._weight_ratio, n_rows)
+        return magnitudes_of(self._lanes, self._weight_ratio, n_rows, self._truth.team)
 
     def _call(self, custom: CustomGradient, scores: Array) -> None:
         """The function sees only the training rows, in copies that it may change."""
@@ -86,19 +87,23 @@ class Gradients:
         self.pairs[0, rows] = pairs * self._truth.weights[rows, None]
 
 
-def weight_spread(weights: Array) -> tuple[float, int]:
+def weight_spread(weights: Array, team: Team = ALONE) -> tuple[float, int]:
     """The last two fields of `Magnitudes`."""
     if weights.strides == (0,):  # None were given.
-        return 1.0, len(weights)
-    lightest = weights.min() or weights.min(where=weights > 0, initial=np.inf)
-    return float(weights.max()) / float(lightest), int(np.count_nonzero(weights))
+        own = 1.0, 1.0, len(weights)
+    else:
+        lightest = weights.min() or weights.min(where=weights > 0, initial=np.inf)
+        own = float(lightest), float(weights.max()), int(np.count_nonzero(weights))
+    lows, highs, counts = zip(*team.gather(own), strict=True)
+    return max(highs) / min(lows), sum(counts)
 
 
-def magnitudes_of(lanes: Array, weight_ratio: float, n_rows: int) -> list[Magnitudes]:
+def magnitudes_of(lanes: Array, weight_ratio: float, n_rows: int, team: Team = ALONE) -> list[Magnitudes]:
     """`lanes` is (n_pieces, n_outputs, 2, SUM_LANES): sums, then peaks, of gradients and hessians in turn."""
     by_kind = (lanes.shape[1], -1, 2)
     sums = lanes[:, :, 0].sum(axis=0).reshape(by_kind).sum(axis=1)
     peaks = lanes[:, :, 1].max(axis=0).reshape(by_kind).max(axis=1)
+    sums, peaks = team.combine((sums, peaks), lambda one, other: (one[0] + other[0], np.maximum(one[1], other[1])))
     if not np.isfinite(sums).all():
         raise ParameterError("Training diverged. Lower learning_rate.", "learning_rate")
     return [Magnitudes(*each, weight_ratio, n_rows) for each in zip(sums, peaks, strict=True)]

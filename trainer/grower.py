@@ -5,6 +5,8 @@ tasks are independent, so a driver may run them in any order, on any threads:
 
     START -> NARROW -> BUILD -> SCAN -> ROUTE -> PLACE -> BUILD -> ... -> VALUED -> SCORE -> DONE
 
+In a team, REDUCE follows each BUILD: the driver adds up the members' histograms, and all choose the same splits.
+
 A batch of the most promising leaves is expanded at a time: their rows routed, their children's histograms built and
 scanned. Expanding is speculative. Splits enter the tree strictly in the frontier's order, so the tree is the same
 for every batch size.
@@ -22,6 +24,7 @@ from treekiln.trainer.workspace import (
     DONE,
     NARROW,
     PLACE,
+    REDUCE,
     ROUTE,
     SCAN,
     SCORE,
@@ -54,7 +57,9 @@ def advance(work: Workspace) -> None:
             open_children(work)
         histograms.plan_building(work)
         tree.step = BUILD
-    elif tree.step == BUILD:
+    elif tree.step == BUILD and len(work.row_numbers) and tree.n_builds:
+        tree.step = REDUCE
+    elif tree.step in (BUILD, REDUCE):
         if tree.n_nodes == 1:
             histograms.total_root(work)
         splits.plan_scanning(work)

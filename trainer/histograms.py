@@ -12,7 +12,7 @@ from treekiln.core.jit import helper, inlined
 from treekiln.core.simd import Pointer, Vector, as_bytes, at, load, load_bytes, prefetch, splat, store
 from treekiln.trainer.cells import MAX_NARROW_ROWS, flush, gather_cells
 from treekiln.trainer.table import NONE, WORD_BYTES
-from treekiln.trainer.workspace import BLOCK_WORDS, CHUNK_ROWS, Record, Workspace, cells_of, count_in, new_task
+from treekiln.trainer.workspace import BLOCK_WORDS, CHUNK_ROWS, Record, Workspace, cells_of, n_drawn_in, new_task
 
 MIN_TASK_UPDATES = 1000
 MIN_PART_ROWS = 2000  # With fewer, clearing and merging a spare histogram costs too much: divide the columns.
@@ -26,10 +26,10 @@ def plan_building(work: Workspace) -> None:
     """Give each build as many tasks as its share of the batch's rows deserves."""
     tree, total_rows, n_spare, n_cells = work.tree[0], 1, 0, work.table.column_start[-1]
     for job in work.builds[: tree.n_builds]:
-        total_rows += count_in(tree, work.nodes[job.node].packed)
+        total_rows += n_drawn_in(work, work.nodes[job.node])
     for job in work.builds[: tree.n_builds]:
         node = work.nodes[job.node]
-        n_rows = count_in(tree, node.packed)
+        n_rows = n_drawn_in(work, node)
         n_parts = max(
             1, min(1 + tree.n_threads * n_rows // total_rows, (n_rows * tree.row_width + n_cells) // MIN_TASK_UPDATES)
         )

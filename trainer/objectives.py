@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treekiln.core import sums
 from treekiln.core.aliases import Array
 from treekiln.core.forest import Link
 from treekiln.core.jit import inlined
 from treekiln.core.links import linked, rough_exp
 from treekiln.core.simd import where
+from treekiln.core.team import Team
+from treekiln.trainer.quantiles import quantiles
 
 CustomGradient = Callable[[Array, Array], Any]  # (target, raw scores) -> (gradients, hessians)
 
@@ -76,56 +79,58 @@ def tweedie_derivatives(power: float, score: float, predicted: float, wanted: fl
     return scale * (predicted - wanted), scale * ((2 - power) * predicted + (power - 1) * wanted)
 
 
-def base_score(loss: Loss, target: Array, weights: Array, offsets: Array | None) -> Array:
+def base_score(loss: Loss, target: Array, weights: Array, offsets: Array | None, team: Team) -> Array:
     """The constant raw score with the lowest loss."""
     used = slice(None) if weights.min() > 0 else weights > 0
     target, weights = target[used], weights[used]
     shift = np.zeros(1) if offsets is None else offsets[0, used]
     if loss.family == LOGISTIC:
-        totals = np.bincount(target.astype(np.int64), weights, minlength=max(loss.n_outputs, 2))
+        totals = class_totals(team, target, weights, max(loss.n_outputs, 2))
         log_prior = np.log(np.maximum(totals / totals.sum(), MIN_PRIOR))
         if loss.link == "softmax":
             return np.asarray(log_prior)
         best = log_prior[1] - log_prior[0]
         if offsets is not None:
-            best = _root(lambda score: linked("sigmoid", shift[None] + score) - target, weights, best - shift)
+            best = _root(team, lambda score: linked("sigmoid", shift[None] + score) - target, weights, best - shift)
     elif loss.family == TWEEDIE:
-        middle = shift.mean()  # Taken out, so that no exponential overflows.
+        middle = sums.mean(team, shift)  # Taken out, so that no exponential overflows.
         scales = weights * np.exp((1 - loss.shape) * (shift - middle))
-        best = math.log(np.sum(scales * target) / np.sum(scales * np.exp(shift - middle)) or MIN_PRIOR) - middle
+        observed, expected = sums.totals(team, scales * target, scales * np.exp(shift - middle))
+        best = math.log(observed / expected or MIN_PRIOR) - middle
     elif loss.family == HUBER:
         errors = target - shift
-        best = _root(lambda score: np.clip(score - errors, -loss.shape, loss.shape), weights, errors)
+        best = _root(team, lambda score: np.clip(score - errors, -loss.shape, loss.shape), weights, errors)
     elif loss.family == PINBALL:
-        best = weighted_quantile(target - shift, weights, loss.shape)
+        best = quantiles(team, [target - shift], [sums.summable(team, weights)], loss.shape)[0]
     else:
-        best = np.average(target - shift, weights=weights) if loss.family == SQUARED else 0.0
+        best = sums.mean(team, target - shift, weights) if loss.family == SQUARED else 0.0
     return np.array([best], np.float64)
 
 
-def _root(gradients: Callable[[float], Array], weights: Array, span: Array) -> float:
+def class_totals(team: Team, classes: Array, weights: Array, n_classes: int) -> Array:
+    if team.span(weights[:1] if weights.strides == (0,) else weights) == (1, 1):
+        return team.add(np.bincount(classes.astype(np.int64), minlength=n_classes)).astype(np.float64)
+    return np.array([sums.totals(team, weights * (classes == each))[0] for each in range(n_classes)])
+
+
+def _root(team: Team, gradients: Callable[[float], Array], weights: Array, span: Array) -> float:
     """Where, within the range of `span`, the rising sum of the gradients crosses zero."""
-    low, high = float(span.min()), float(span.max())
+    low, high = team.span(span)
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if np.sum(gradients(middle) * weights) < 0 else (low, middle)
+        low, high = (middle, high) if sums.totals(team, gradients(middle) * weights)[0] < 0 else (low, middle)
     return high
 
 
-def leaf_step(loss: Loss, residuals: Array, weights: Array | None) -> float:
-    """For a loss that refits its leaves. Huber's is one step from the median (Friedman, 2001)."""
+def leaf_steps(loss: Loss, residuals: list[Array], weights: list[Array] | None, team: Team) -> Array:
+    """For a loss that refits its leaves. Huber's is one step from the median (Friedman, 2001). See `quantiles`."""
     if loss.family == PINBALL:
-        return weighted_quantile(residuals, weights, loss.shape)
-    median = weighted_quantile(residuals, weights, 0.5)
-    clipped = np.minimum(np.maximum(residuals - median, -loss.shape), loss.shape)
-    return median + float(clipped.sum() / len(clipped) if weights is None else np.average(clipped, weights=weights))
-
-
-def weighted_quantile(values: Array, weights: Array | None, share: float) -> float:
-    """The lowest value at or below which that share of the weight lies."""
+        return quantiles(team, residuals, weights, loss.shape)
+    medians, delta = quantiles(team, residuals, weights, 0.5), loss.shape
+    clipped = [np.minimum(np.maximum(each - at, -delta), delta) for each, at in zip(residuals, medians, strict=True)]
     if weights is None:
-        place = math.ceil(share * len(values)) - 1
-        return float(np.partition(values, place)[place])
-    order = values.argsort()
-    reached = weights[order].cumsum()
-    return float(values[order[reached.searchsorted(share * reached[-1])]])
+        pulls, sizes = sums.totals(team, *clipped), team.add(np.array([len(each) for each in clipped]))
+    else:
+        pulls = sums.totals(team, *map(np.multiply, clipped, weights))
+        sizes = team.add(np.array([each.sum() for each in weights]))
+    return np.asarray(medians + pulls / sizes)

@@ -5,7 +5,7 @@ import numpy as np
 from treekiln.core.jit import helper, inlined
 from treekiln.core.simd import Pointer, at, load, load_bytes, permute, prefetch, store
 from treekiln.trainer.table import NONE
-from treekiln.trainer.workspace import Record, Workspace, count_in, new_task
+from treekiln.trainer.workspace import Record, Workspace, n_drawn_in, new_task
 
 MIN_TASK_ROWS = 2048
 ROWS_AHEAD = 48
@@ -118,7 +118,7 @@ def score(work: Workspace, task: Record) -> None:
         child, value = work.nodes[leaf.node].child, leaf.value
         # If a leaf was expanded in vain, its rows ascend only within each child.
         for node in work.nodes[leaf.node : leaf.node + 1] if child == NONE else work.nodes[child : child + 2]:
-            middle = node.start + count_in(tree, node.packed)
+            middle = node.start + n_drawn_in(work, node)
             for start, stop in ((node.start, middle), (middle, node.stop)):
                 first = _first_from(order, start, stop, task.start)
                 for index in range(first, _first_from(order, first, stop, task.stop)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from treekiln.core.aliases import Array
+from treekiln.core.meetings import places_in_order
 from treekiln.core.params import Params
 from treekiln.core.threads import thread_count
 from treekiln.trainer.binning import bin_table
@@ -13,7 +14,7 @@ from treekiln.trainer.defaults import Plan
 from treekiln.trainer.edges import Kind, find_bins
 from treekiln.trainer.gradients import Gradients
 from treekiln.trainer.objectives import NOT_POINTWISE, SQUARED, Loss, base_score
-from treekiln.trainer.sampling import stream_key, uniform
+from treekiln.trainer.sampling import stream_key, uniform_of
 from treekiln.trainer.statistics import Statistics, learn_statistics, with_columns
 from treekiln.trainer.table import BinnedTable, FeatureBins
 from treekiln.trainer.training_set import Inputs, TrainingSet
@@ -31,12 +32,13 @@ class Prepared(NamedTuple):
 def prepare(data: TrainingSet, params: Params, plan: Plan, taught: Array) -> Prepared:
     """Only the labels of the `taught` rows are read."""
     inputs, statistics = with_statistics(data, params, plan, taught)
-    n_threads, max_conflict = (
-        thread_count(params.threads),
-        None if params.bundle_features is False else params.max_conflict,
-    )
+    # A team's members must lay out their histograms alike, and a journal is replayed on plain features.
+    may_bundle = params.bundle_features is not False and data.team.size == 1 and data.journal is None
+    n_threads, max_conflict = thread_count(params.threads), params.max_conflict if may_bundle else None
     key = stream_key(params.seed, "bins")
-    bins = find_bins(inputs.features, inputs.kinds, data.in_training, plan.bins, key, n_threads)
+    bins = find_bins(
+        inputs.features, inputs.kinds, data.in_training, plan.bins, key, n_threads, data.team, data.row_numbers
+    )
     if params.device == "cuda":
         from treekiln.trainer.cuda.binning import bin_on_gpu  # It needs the gpu extra.
 
@@ -50,7 +52,8 @@ def prepare(data: TrainingSet, params: Params, plan: Plan, taught: Array) -> Pre
 
 def starting_scores(data: TrainingSet, loss: Loss, weights: Array) -> tuple[Array, Array]:
     """The base score, and each row's raw scores before the first tree."""
-    base = base_score(loss, data.target, weights, data.start) if data.first_round is None else np.zeros(loss.n_outputs)
+    is_new = data.first_round is None
+    base = base_score(loss, data.target, weights, data.start, data.team) if is_new else np.zeros(loss.n_outputs)
     return base, np.repeat(base[:, None], len(weights), axis=1) if data.start is None else data.start + base[:, None]
 
 
@@ -64,13 +67,22 @@ def with_statistics(data: TrainingSet, params: Params, plan: Plan, taught: Array
     weights = plan.fit_weights * taught
     gradients = Gradients(loss, plan.truth._replace(weights=weights), thread_count(params.threads))
     gradients.update(starting_scores(data, loss, weights)[1])
-    order = np.flatnonzero(taught)
-    order = order[np.argsort(uniform(stream_key(params.seed, "statistics"), len(taught))[order])]
-    if data.times is not None:
-        order = order[np.argsort(data.times[order], kind="stable")]
-    statistics, values = learn_statistics(inputs.features, sizes, gradients.pairs, order, params.category_pairs or 0)
+    order, turns = _reading_order(data, stream_key(params.seed, "statistics"), np.flatnonzero(taught))
+    n_pairs = params.category_pairs or 0
+    statistics, values = learn_statistics(inputs.features, sizes, gradients.pairs, order, n_pairs, data.team, turns)
     sources = [owners[0] for each in statistics for owners in each.owners]
     kinds: list[Kind] = ["unused" if feature in sizes else kind for feature, kind in enumerate(inputs.kinds)]
     kinds += ["number" for _ in sources]
     features = with_columns(inputs.features, values)
     return inputs._replace(features=features, kinds=kinds, columns=[*inputs.columns, *sources]), statistics
+
+
+def _reading_order(data: TrainingSet, key: int, rows: Array) -> tuple[Array, Array | None]:
+    """The rows by time, or else at random. In a team, also their turns among all members' rows."""
+    numbers = rows if data.row_numbers is None else data.row_numbers[rows]
+    luck = uniform_of(key, numbers)
+    if data.team.size == 1:
+        rows = rows[np.argsort(luck)]
+        return rows if data.times is None else rows[np.argsort(data.times[rows], kind="stable")], None
+    turns = places_in_order(data.team, luck, numbers)
+    return rows, turns if data.times is None else places_in_order(data.team, data.times[rows], turns)

@@ -9,6 +9,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.forest import offsets_of
 from treekiln.core.jit import inlined, kernel
 from treekiln.core.links import rough_exp
+from treekiln.core.meetings import meet_by_group
 from treekiln.core.metrics import Truth, relevance_gains
 from treekiln.core.simd import Pointer, at, where
 from treekiln.core.threads import run_in_pieces
@@ -20,12 +21,15 @@ PIECE_ROWS = 4096
 
 class Queries:
     def __init__(self, truth: Truth) -> None:
+        self._meeting = meet_by_group(truth.team, np.asarray(truth.groups), truth.row_numbers)
+        truth = truth.at(self._meeting)
         rows = np.flatnonzero(truth.weights)
+        self._hosted_pairs = np.zeros((len(truth.weights), 2), np.float32) if truth.team.size > 1 else None
         groups = np.unique(np.asarray(truth.groups)[rows], return_inverse=True)[1]
         self._ranked = rows[np.argsort(groups, kind="stable")]  # Within a query, as the last round ranked them.
         self._start, gains = offsets_of(np.bincount(groups)), relevance_gains(truth.target)
         places = np.arange(len(rows)) - self._start[np.sort(groups)]
-        discounts = 1 / np.log2(np.arange(places.max() + 1) + 2)
+        discounts = 1 / np.log2(np.arange(places.max(initial=0) + 1) + 2)
         best_first = gains[rows][np.lexsort((-gains[rows], groups))]
         ideal = np.add.reduceat(best_first * discounts[places] * (places < TOP_PLACES), self._start[:-1])
         gains[rows] /= np.where(ideal > 0, ideal, 1)[groups]
@@ -33,8 +37,11 @@ class Queries:
 
     def fill(self, pairs: Array, scores: Array, n_threads: int) -> None:
         n_queries = len(self._start) - 1
-        fill = functools.partial(self._fill, pairs, scores)
-        run_in_pieces(fill, n_queries, max(1, PIECE_ROWS * n_queries // len(self._ranked)), n_threads)
+        hosted = pairs if self._hosted_pairs is None else self._hosted_pairs
+        fill = functools.partial(self._fill, hosted, self._meeting.bring(scores))
+        run_in_pieces(fill, n_queries, max(1, PIECE_ROWS * n_queries // max(1, len(self._ranked))), n_threads)
+        if hosted is not pairs:
+            pairs[:] = self._meeting.take_home(hosted)
 
     def _fill(self, pairs: Array, scores: Array, first: int, stop: int) -> None:
         _fill(*self._fixed, np.empty((7, len(self._fixed[-1]))), pairs, scores, first, stop)

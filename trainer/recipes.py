@@ -43,7 +43,7 @@ class Committee(NamedTuple):
 
 
 def choose_committee(params: Params, data: TrainingSet) -> Committee:
-    n_rows, obstacle = int(np.count_nonzero(data.in_training)), _obstacle(params, data)
+    n_rows, obstacle = data.team.count(data.in_training), _obstacle(params, data)
     if obstacle and (params.members or 1) > 1:
         raise ParameterError(
             f"The members each stop early on a fold, which {obstacle} rules out. Leave it out.", "members"
@@ -75,10 +75,13 @@ def choose_committee(params: Params, data: TrainingSet) -> Committee:
 
 
 def _obstacle(params: Params, data: TrainingSet) -> str | None:
-    in_training = data.in_training
-    n_units = np.count_nonzero(in_training if data.groups is None else np.bincount(data.groups[in_training]))
+    team, in_training = data.team, data.in_training
+    if data.groups is None:
+        n_units = team.count(in_training)
+    else:  # It only matters whether they are few.
+        n_units = len(set().union(*team.gather(np.flatnonzero(np.bincount(data.groups[in_training]))[:MIN_ROWS])))
     obstacles = {
-        "`valid`": data.is_valid.any(),
+        "`valid`": team.any(data.is_valid.any()),
         "`time`": data.times is not None,
         "`init_model`": data.first_round is not None,
         "an objective function without a `metric`": data.custom is not None and params.metric is None,

@@ -21,8 +21,20 @@ def uniform(key: int, size: int) -> Array:
     return out
 
 
-def draw_rows(key: int, eligible: Array, share: float) -> tuple[Array, int]:
-    """Return all row numbers and how many were drawn. The drawn come first, and both parts ascend."""
+def uniform_of(key: int, numbers: Array) -> Array:
+    """Those places of `uniform`'s result."""
+    out = np.empty(len(numbers))
+    _fill_uniform_of(key, np.require(numbers, np.int64, ["C", "A", "W"]), out)
+    return out
+
+
+def draw_rows(key: int, eligible: Array, share: float, row_numbers: Array | None = None) -> tuple[Array, int]:
+    """Return all rows and how many were drawn. The drawn come first, and both parts ascend.
+
+    `row_numbers` are their places in a larger table.
+    """
+    if row_numbers is not None and share < 1:
+        eligible, share = eligible & (uniform_of(key, row_numbers) < share), 1
     order, others = np.empty((2, len(eligible)), np.uint32)
     return order, _draw_rows(key, eligible, float(share), order, others)
 
@@ -59,6 +71,12 @@ def uniform_at(key: int, row: int) -> Any:
 def _fill_uniform(key: int, out: Array) -> None:
     for row in range(len(out)):
         out[row] = uniform_at(key, row)
+
+
+@kernel
+def _fill_uniform_of(key: int, numbers: Array, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = uniform_at(key, numbers[row])
 
 
 @kernel

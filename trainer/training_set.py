@@ -7,8 +7,10 @@ import numpy as np
 
 from treekiln.core.aliases import Array
 from treekiln.core.params import CLASSIFYING
+from treekiln.core.team import ALONE, Team
 from treekiln.trainer.edges import Features, Kind
 from treekiln.trainer.folds import Partitioning
+from treekiln.trainer.journal import Journal
 from treekiln.trainer.objectives import CustomGradient
 
 
@@ -36,6 +38,9 @@ class TrainingSet(NamedTuple):
     start: Array | None = None  # (n_outputs, n_rows) raw scores to build on: offsets, and an earlier model's
     first_round: int | None = None  # how many rounds that model has
     custom: CustomGradient | None = None
+    team: Team = ALONE  # Its other members have the table's other rows. Each has at least one.
+    row_numbers: Array | None = None  # in that table, ascending
+    journal: Journal | None = None
 
     @property
     def in_training(self) -> Array:
@@ -43,7 +48,8 @@ class TrainingSet(NamedTuple):
 
     @property
     def partitioning(self) -> Partitioning:
-        return Partitioning(self.target if self.objective in CLASSIFYING else None, self.groups, self.times)
+        classes = self.target if self.objective in CLASSIFYING else None
+        return Partitioning(classes, self.groups, self.times, self.team, self.row_numbers)
 
 
 def selected(values: Array, rows: Array) -> Array:

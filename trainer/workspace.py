@@ -14,12 +14,13 @@ from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.jit import aligned_zeros, inlined
 from treekiln.core.params import Growth
 from treekiln.core.simd import Pointer, at
+from treekiln.core.team import ALONE, Team
 from treekiln.trainer.bundles import BUNDLE_CELLS
 from treekiln.trainer.table import BinnedTable
 
 Record = Any  # One element of a structured array.
 
-START, NARROW, BUILD, SCAN, ROUTE, PLACE, VALUED, SCORE, DONE = range(9)  # the grower's steps
+START, NARROW, BUILD, REDUCE, SCAN, ROUTE, PLACE, VALUED, SCORE, DONE = range(10)  # the grower's steps
 MAX_BLOCK_TASKS = 512
 BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits them.
 MAX_SET_SIZE = 32  # categories on the left of a split
@@ -62,6 +63,7 @@ TREE = _record(
 )
 # A node's rows are order[start:stop]. Those that its sums count come first; the rest (validation rows, rows not
 # drawn) only travel along to have their scores updated. `child` is the left child, and the right one follows it.
+# In a team, the sums are of all members' rows, and the range has this member's.
 # Its step lies between `low` and `high`, which monotone splits above it have set.
 NODE = _record(
     "start stop depth slot gradient packed leaf parent_split child feature bin left_gradient left_packed",
@@ -108,6 +110,8 @@ class Workspace(NamedTuple):
     word_scratch: Array  # (n_threads, BLOCK_WORDS, CHUNK_ROWS), and padding: a chunk's bins
     side_scratch: Array  # (n_threads, BUNDLE_CELLS)
     column_scratch: Array  # (n_threads, n_rows) if any feature is listed; zero between tasks
+    row_numbers: Array  # (n_rows,) in a team: the rows' places in its table. Otherwise empty.
+    is_drawn: Array  # likewise: which rows the sums count
 
 
 def allocate(
@@ -118,11 +122,13 @@ def allocate(
     constraints: Constraints,
     n_threads: int,
     batch_size: int,
+    team: Team = ALONE,
+    row_numbers: Array | None = None,
 ) -> Workspace:
     (n_rows, n_columns), n_features, n_cells = table.by_row.shape, len(table.features), int(table.column_start[-1])
     if pairs.shape != (*raw_scores.shape, 2) or raw_scores.shape[1] != n_rows or len(raw_scores) > MAX_OUTPUTS:
         raise ValueError("The gradients and scores do not match the table.")
-    oblivious, max_leaves = rules.growth == "oblivious", min(rules.max_leaves, max(n_rows, 2))
+    oblivious, max_leaves = rules.growth == "oblivious", min(rules.max_leaves, max(team.add(n_rows), 2))
     batch_size = max_leaves if oblivious else min(batch_size, max_leaves)
     n_nodes = 1 + 2 * max_leaves * (1 if oblivious or batch_size == 1 else 3)  # room for wasted speculation
     max_bins, slot_size = int(table.features["n_bins"].max()), -(-2 * n_cells // 8) * 8
@@ -176,6 +182,8 @@ def allocate(
         word_scratch=aligned_zeros((n_threads, BLOCK_WORDS, CHUNK_ROWS + 9), np.int64),
         side_scratch=np.zeros((n_threads, BUNDLE_CELLS), np.uint8),
         column_scratch=np.zeros((n_threads, len(table.row_start)), np.uint8),
+        row_numbers=np.array(row_numbers if team.size > 1 else (), np.uint32),
+        is_drawn=np.zeros(n_rows if team.size > 1 else 0, np.uint8),
     )
 
 
@@ -192,6 +200,18 @@ def n_bins_of(work: Workspace, feature: int) -> int:
 @inlined
 def count_in(tree: Record, packed: int) -> int:
     return int(packed & (1 << tree.count_bits) - 1)
+
+
+@inlined
+def n_drawn_in(work: Workspace, node: Record) -> int:
+    """How many of the node's rows in `order` its sums count."""
+    if len(work.is_drawn) == 0:
+        return count_in(work.tree[0], node.packed)
+    low, high = node.start, node.stop
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if work.is_drawn[work.order[middle]] else (low, middle)
+    return int(low - node.start)
 
 
 @inlined
