@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
-from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -47,7 +46,7 @@ def read_date(value: Any, order: DateOrder | None = None) -> float:
     """Seconds since 1970. A time with a zone is taken to UTC; one without stays as written."""
     if is_missing(value):
         return math.nan
-    if isinstance(value, Real) and 1e7 < float(min(value, 1e9)) < 1e8:  # type: ignore[call-overload]
+    if isinstance(value, int | float | np.integer | np.floating) and 1e7 < value < 1e8:
         value = str(value).removesuffix(".0")  # such as 20240131
     if isinstance(value, str | np.datetime64):
         day, clock = _divided(str(value))

@@ -10,7 +10,8 @@ from treekiln.core.threads import usable_cpus
 
 MAX_THREADS = 16  # Each holds a part in memory.
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

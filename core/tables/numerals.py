@@ -37,7 +37,7 @@ _MAX_NUMBER_LENGTH = 400
 
 def numbers_of(cells: Cells, column: Column | None = None) -> Array:
     """`column` is the model's, which knows how its training file wrote numbers."""
-    mark = decimal_mark(cells, column and column.number_style)
+    mark = decimal_mark(cells, column.number_style if column else None)
     floats = plain_numbers(cells, mark)
     return cells.read_floats(number_reader(mark, column)) if floats is None else floats
 

@@ -40,6 +40,8 @@ class PackedRows:
 
 def encode_rows(schema: Schema, rows: Sequence[Any] | PackedRows, numbers_are: CategoryNumbers | None) -> Array:
     """Return the (n_rows, n_features) float64 matrix. A dict must have every column; None is a missing value."""
+    if schema.named and not isinstance(rows, PackedRows):
+        rows = with_field_names(rows)
     try:
         if isinstance(rows, PackedRows):
             matrix: Array | None = _read_packed(schema, rows, numbers_are)
@@ -50,6 +52,13 @@ def encode_rows(schema: Schema, rows: Sequence[Any] | PackedRows, numbers_are: C
     if matrix is None:
         matrix = _read_each_cell(schema, rows.unpack() if isinstance(rows, PackedRows) else rows, numbers_are)
     return schema.with_derived(matrix)
+
+
+def with_field_names(rows: Sequence[Any]) -> Sequence[Any]:
+    """Named tuples as dicts."""
+    if not rows or type(rows[0]) in (list, dict):
+        return rows
+    return [row._asdict() if hasattr(row, "_asdict") else row for row in rows]
 
 
 def rows_in_order(schema: Schema, rows: Sequence[Any]) -> list[Sequence[Any]]:

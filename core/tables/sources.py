@@ -17,7 +17,7 @@ from treekiln.core.tables.csv_layout import Wanted
 from treekiln.core.tables.formats import read_content
 from treekiln.core.tables.frames import pandas_names
 from treekiln.core.tables.libsvm import Libsvm
-from treekiln.core.tables.rows import check_row
+from treekiln.core.tables.rows import check_row, with_field_names
 from treekiln.core.tables.table import LazyColumns, Table
 
 Source = Any  # A `Table`, a numeric 2-D NumPy array, a SciPy CSR matrix or a `Libsvm`.
@@ -42,7 +42,7 @@ def _from_memory(data: Any) -> Source:
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if isinstance(data, list | tuple):
-        return _from_rows(data)
+        return _from_rows(with_field_names(data))
     if hasattr(data, "tocsr") and data.ndim == 2 and data.dtype.kind in "fiub":
         return data.tocsr()
     if hasattr(data, "iloc") and data.ndim == 2:

@@ -42,7 +42,7 @@ def read_spreadsheet(content: bytes, wanted: Wanted) -> Table:
 
 def _with_most_names(sheets: Iterable[Any], wanted: Wanted) -> tuple[list[str], list[list[Any]]]:
     """The sheets that have most of the wanted names near their top, and the rows of one."""
-    names, best, most, rows = set(map(fold_name, wanted.names)), [], -1, []
+    names, best, most, rows = set(map(fold_name, wanted.names)), list[str](), -1, []
     for sheet in sheets:
         top = sheet.to_python(nrows=HEAD_ROWS)
         count = len(names & {fold_name(cell) for row in top for cell in row if type(cell) is str}) if top else -2

@@ -47,7 +47,8 @@ class Cells(NamedTuple):
     def by_row(self, floats: Array) -> Array:
         if not self._is_coded:
             return floats
-        return np.append(floats, np.nan).take(self.stored.indices.fill_null(-1).to_numpy())
+        codes: Array = self.stored.indices.fill_null(-1).to_numpy()
+        return np.append(floats, np.nan).take(codes)
 
     def coded(self) -> "Cells":
         return self if self._is_coded else self._replace(stored=pc.dictionary_encode(self.stored))

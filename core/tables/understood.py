@@ -19,7 +19,7 @@ def understood_rows(schema: Schema, rows: list[Any] | Source, numbers_are: Categ
         if isinstance(rows, list)
         else FeatureBatches(schema, rows, numbers_are)
     )
-    shown = [list(map(_shown, schema.columns, row)) for batch in batches for row in batch.tolist()]
+    shown = [list(map(_shown, schema.columns, row)) for batch in batches for row in batch.astype(float).tolist()]
     for position, column in enumerate(schema.columns):
         if column.encoding == "hash":  # A hash cannot be read back.
             for row, cell in zip(shown, _cells(schema, rows, position), strict=True):
