@@ -17,6 +17,7 @@ from treekiln.service.settings import Settings
 OPEN_PATHS = frozenset(
     {"/", "/docs", "/openapi.json", "/healthz", "/readyz", "/ping", "/health", "/v2/health/live", "/v2/health/ready"}
 )
+CONSOLE_FILES = "/console/"
 PREDICTION_PATHS = ("/predict", "/explain", "/invocations", "/v1/", "/v2")
 ONLY_PREDICTS = "treekiln.only_predicts"  # a key of the request's scope
 
@@ -68,7 +69,7 @@ def checked_key(key: str, origin: str) -> str:
 
 def check_access(scope: Scope, keys: Keys) -> None:
     """Raise unless the request may go on. It needs no body."""
-    if scope["path"] in OPEN_PATHS:
+    if scope["path"] in OPEN_PATHS or scope["path"].startswith(CONSOLE_FILES):
         return
     headers = dict(scope["headers"])
     if keys.full is None:

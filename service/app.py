@@ -16,7 +16,18 @@ from treekiln.service.errors import HEADERS, status_of
 from treekiln.service.messages import ErrorReply, explain_invalid
 from treekiln.service.prediction import answer
 from treekiln.service.replies import json_reply
-from treekiln.service.routes import invocations, models, operations, predict, train, v1, v2
+from treekiln.service.routes import (
+    console,
+    insight,
+    invocations,
+    models,
+    operations,
+    playground,
+    predict,
+    train,
+    v1,
+    v2,
+)
 from treekiln.service.shortcuts import parser_for
 from treekiln.service.state import SERVICE, Service
 
@@ -30,7 +41,8 @@ def create_app(service: Service, keys: Keys) -> ASGIApp:
     api = FastAPI(title="treekiln", version=version("treekiln"), description=_DESCRIPTION, redoc_url=None)
     shows_key_field = [] if keys.full is None else [Depends(HTTPBearer(auto_error=False))]  # It checks nothing.
     api.include_router(operations.probes)
-    for routes in (train, predict, models, operations, v2, v1, invocations):
+    api.include_router(console.router)
+    for routes in (train, predict, models, operations, insight, v2, v1, invocations, playground):
         api.include_router(routes.router, responses=_REFUSALS, dependencies=shows_key_field)
     for kind in (TreekilnError, RequestValidationError, HTTPException):
         api.add_exception_handler(kind, _refuse)

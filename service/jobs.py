@@ -26,6 +26,8 @@ class Jobs:
         # `plan` is what to train, until the job has ended.
         columns = "number INTEGER PRIMARY KEY, id TEXT UNIQUE, status TEXT, plan TEXT, is_cancelled INTEGER DEFAULT 0"
         self._database.query(f"CREATE TABLE IF NOT EXISTS jobs ({columns})")
+        # Apart from the status, which would otherwise be many times as long in every reply.
+        self._database.query("CREATE TABLE IF NOT EXISTS curves (id TEXT PRIMARY KEY, stages TEXT)")
 
     def all(self) -> list[Status]:
         return [
@@ -36,6 +38,11 @@ class Jobs:
         for (status,) in self._database.query("SELECT status FROM jobs WHERE id = ?", job_id):
             return dict(json.loads(status))
         raise NotFoundError(f"There is no job {quote(job_id)}. GET /train lists the last {MAX_ENDED_JOBS}.")
+
+    def curves(self, job_id: str) -> list[dict[str, Any]]:
+        self.get(job_id)
+        rows = self._database.query("SELECT stages FROM curves WHERE id = ?", job_id)
+        return list(json.loads(rows[0][0])) if rows else []
 
     def new_table(self) -> Path:
         """Where to put a job's table. Uploads in progress have their place in the queue too."""
@@ -56,13 +63,14 @@ class Jobs:
             self._database.query(
                 "DELETE FROM jobs WHERE plan IS NULL AND number <= last_insert_rowid() - ?", MAX_ENDED_JOBS
             )
+            self._database.query("DELETE FROM curves WHERE id NOT IN (SELECT id FROM jobs)")
         return status
 
     def unfinished(self) -> list[tuple[str, dict[str, Any]]]:
         rows = self._database.query("SELECT id, plan FROM jobs WHERE plan IS NOT NULL ORDER BY number")
         return [(job_id, json.loads(plan)) for job_id, plan in rows]
 
-    def update(self, job_id: str, **fields: Any) -> None:
+    def update(self, job_id: str, curves: list[dict[str, Any]] | None = None, **fields: Any) -> None:
         """A job that has ended stays as it is."""
         if has_ended := fields.get("state") in ENDED:
             for path in self._store.uploads.glob(f"{job_id}*"):  # First, since a full disk may be why it ended.
@@ -71,6 +79,8 @@ class Jobs:
             status = json.dumps(self.get(job_id) | fields)
             statement = "UPDATE jobs SET status = ?, plan = iif(?, NULL, plan) WHERE id = ? AND plan IS NOT NULL"
             self._database.query(statement, status, has_ended, job_id)
+            if curves:
+                self._database.query("REPLACE INTO curves VALUES (?, ?)", job_id, json.dumps(curves))
 
     def cancel(self, job_id: str) -> None:
         """A running job ends when the runner notices."""

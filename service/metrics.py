@@ -1,6 +1,7 @@
 """Prometheus metrics. A request only adds to plain numbers; they are summed over the processes when scraped."""
 
 import os
+import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -66,6 +67,26 @@ class Metrics:
         draft.replace(draft.with_suffix(".metrics"))
 
     def scrape(self, catalog: Catalog) -> bytes:
+        return generate_latest(_Snapshot(_families(self._totals(), catalog)))
+
+    def traffic(self, catalog: Catalog) -> dict[str, Any]:
+        """Deleted versions still count, so that a model's numbers never fall."""
+        models: dict[str, dict[str, Any]] = {
+            name: {"name": name or None, "statuses": Counter(), "n_rows": 0, "buckets": [0] * (len(BUCKETS_S) + 1)}
+            for name in (*catalog, "")
+        }
+        for (name, _, metric, label), value in self._totals().items():
+            if name not in models:
+                continue
+            if metric == "requests":
+                models[name]["statuses"][label] += value
+            elif metric == "bucket":
+                models[name]["buckets"][int(label)] += value
+            elif metric == "rows":
+                models[name]["n_rows"] += value
+        return {"clock_s": time.monotonic(), "bounds_s": BUCKETS_S, "models": list(models.values())}
+
+    def _totals(self) -> Counter[Any]:
         self._bulletin.post(REPORT_NOTICE)
         folder, totals = self._bulletin.folder, Counter[Any]()
         for report in (
@@ -75,7 +96,7 @@ class Metrics:
         ):
             for *key, value in report:
                 totals[tuple(key)] += value
-        return generate_latest(_Snapshot(_families(totals, catalog)))
+        return totals
 
     def _samples(self) -> list[tuple[Any, ...]]:
         tallies = dict(self._tallies).items()

@@ -38,11 +38,16 @@ def body_of(
 ) -> dict[str, Any]:
     content: dict[str, Any] = {"application/json": {"schema": schema, "example": example}}
     if table is not None:
-        content |= {
-            "text/csv": {"schema": {"type": "string"}, "example": _as_csv(table)},
-            "application/octet-stream": _FILE,
-        }
+        content |= _table_content(table)
     return {"required": True, "content": content}
+
+
+def _table_content(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"text/csv": {"schema": {"type": "string"}, "example": _as_csv(rows)}, "application/octet-stream": _FILE}
+
+
+def table_body() -> dict[str, Any]:
+    return {"required": True, "content": _table_content(_TRAINING_ROWS)}
 
 
 def training_body(rows: type[BaseModel], options: type[BaseModel], params: type[BaseModel]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from treekiln.service.changes import Changes
 from treekiln.service.errors import ReadOnlyError
 from treekiln.service.jobs import Jobs
 from treekiln.service.metrics import Metrics
+from treekiln.service.playground import Playground
 from treekiln.service.registry import Registry
 from treekiln.service.settings import Settings
 from treekiln.service.store import Store
@@ -22,6 +23,7 @@ class Service:
         self.settings, self.registry = settings, Registry(store, bulletin)
         self.changes = Changes(self.registry, settings.keep_versions)
         self.metrics, self.admission = Metrics(bulletin), Admission(settings)
+        self.playground = Playground()
         self._jobs = None if store.read_only else Jobs(store, settings.max_queued_jobs)
 
     @property

@@ -3,7 +3,6 @@
 import logging
 import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -16,22 +15,17 @@ import orjson
 from treekiln.core.errors import LimitError, TreekilnError
 from treekiln.core.files import read_file
 from treekiln.core.progress import Progress
+from treekiln.service.background import enter_background
 from treekiln.service.columns import rows_of_split
-from treekiln.service.logs import start_logging
+from treekiln.service.curves import Curves
 from treekiln.training import train
 
-NICENESS = 10  # Predictions come first, but a busy machine still leaves training a tenth of a core.
 PROGRESS_INTERVAL_S = 0.1
 _REPORTED = ("stage", "round", "max_rounds", "valid_loss")
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # These are for the server, which then ends this process.
-        signal.signal(number, signal.SIG_IGN)
-    os.nice(NICENESS)
-    with suppress(OSError):  # Linux then ends this process first when memory runs out.
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    start_logging("auto")
+    enter_background()
     answers = os.fdopen(os.dup(sys.stdin.fileno()), "wb", buffering=0)  # Standard input is a socket.
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_relay_orders, args=(orders,), daemon=True).start()
@@ -56,17 +50,24 @@ def _relay_orders(orders: queue.SimpleQueue[bytes]) -> None:
 
 
 def _train(order: dict[str, Any], answers: BinaryIO) -> None:
-    last_sent, last_stage = 0.0, ""
+    last_sent, latest, curves = 0.0, Progress(""), Curves()
+
+    def send_progress() -> None:
+        _send(answers, {"progress": {name: getattr(latest, name) for name in _REPORTED}, "curves": curves.stages})
 
     def report(progress: Progress) -> None:
-        nonlocal last_sent, last_stage
-        is_news = progress.stage != last_stage or progress.round == progress.max_rounds
+        nonlocal last_sent, latest
+        curves.note(progress)
+        is_news = progress.stage != latest.stage or progress.round == progress.max_rounds
+        latest = progress._replace(train_loss=None)  # That function would keep a finished stage's memory.
         if is_news or time.monotonic() - last_sent >= PROGRESS_INTERVAL_S:
-            last_sent, last_stage = time.monotonic(), progress.stage
-            _send(answers, {"progress": {name: getattr(progress, name) for name in _REPORTED}})
+            last_sent = time.monotonic()
+            send_progress()
 
     table = _json_rows(order["table"], order["columns"]) if order["is_json"] else Path(order["table"])
-    train(table, callback=report, **order["arguments"]).save(order["model"])
+    model = train(table, callback=report, **order["arguments"])
+    send_progress()
+    model.save(order["model"])
 
 
 def _json_rows(path: str, columns: list[str] | None) -> list[Any]:

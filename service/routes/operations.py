@@ -1,7 +1,6 @@
 """Probes, under each protocol's name for them, and metrics."""
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from treekiln.service.errors import NotReadyError
@@ -9,12 +8,6 @@ from treekiln.service.replies import json_reply
 from treekiln.service.state import ServiceParameter
 
 probes, router = APIRouter(tags=["operations"]), APIRouter(tags=["operations"])
-
-
-@probes.get("/", include_in_schema=False)
-async def front_page(request: Request) -> Response:
-    """KServe's v1 clients ask here whether the server is alive."""
-    return RedirectResponse("docs") if "html" in request.headers.get("accept", "") else json_reply({"status": "alive"})
 
 
 @probes.get("/healthz")

@@ -6,6 +6,7 @@ from servers import Server
 from treekiln.service.settings import read_settings
 
 PROBES = {"/healthz", "/readyz", "/ping", "/health", "/v2/health/live", "/v2/health/ready"}
+OWNERS_ONLY = ("/models", "/train", "/tables", "/metrics", "/traffic", "/playground")
 
 
 def routes(http):
@@ -16,11 +17,15 @@ def routes(http):
 def test_every_route_but_the_probes_needs_the_key(tmp_path):
     with Server(tmp_path, TREEKILN_API_KEY="open sesame") as server:
         http = server.http
-        assert len(routes(http)) >= 28
+        assert len(routes(http)) >= 38
         for method, path in routes(http):
             for wrong in ({}, {"authorization": "Bearer open"}, {"authorization": "Basic open sesame"}):
                 assert http.request(method, path, headers=wrong).status_code == 401
-            assert http.request(method, path, headers={"authorization": "Bearer open sesame"}).status_code != 401
+            unknown_knob = "?x=1" * path.startswith("/playground")  # It spares starting the trainer.
+            assert (
+                http.request(method, path + unknown_knob, headers={"authorization": "Bearer open sesame"}).status_code
+                != 401
+            )
         assert [http.get(path).status_code for path in PROBES] == [200] * len(PROBES)
 
 
@@ -31,7 +36,7 @@ def test_those_who_may_only_predict_learn_no_category_and_change_nothing(tmp_pat
         http = server.client(headers={"authorization": "Bearer guest"})
         for method, path in routes(http):
             is_refused = http.request(method, path.replace("/x", "/churn")).status_code in (401, 403)
-            assert is_refused == path.startswith(("/models", "/train", "/metrics")), path
+            assert is_refused == path.startswith(OWNERS_ONLY), path
         row = {"model": "churn", "rows": [[1, 2, 1]]}
         replies = [
             http.post("/predict", json=row),

@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from treekiln.preview import Preview
+from treekiln.service.insights import CurvesReply, DiagnosisReply, TrafficReply
 from treekiln.service.messages import JobReply, ModelList, PredictReply, VersionReply
+from treekiln.tree_view import TreeView
 
 
 def try_example(http, method, path, media_type=None):
@@ -11,7 +14,7 @@ def try_example(http, method, path, media_type=None):
     query = {}
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path":
-            path = path.replace(f"{{{parameter['name']}}}", parameter["schema"]["examples"][0])
+            path = path.replace(f"{{{parameter['name']}}}", str(parameter["schema"]["examples"][0]))
         elif "example" in parameter:
             query[parameter["name"]] = parameter["example"]
     body, headers = None, {}
@@ -23,7 +26,7 @@ def try_example(http, method, path, media_type=None):
 
 @pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
 def test_the_examples_work_and_replies_fit_their_schemas(http, media_type):
-    assert "swagger" in http.get("/", headers={"accept": "text/html"}, follow_redirects=True).text
+    assert "swagger" in http.get("/docs").text
     job = JobReply.model_validate(try_example(http, "post", "/train", media_type), extra="forbid")
     assert job.state == "succeeded"
     reply = PredictReply.model_validate(try_example(http, "post", "/predict", media_type), extra="forbid")
@@ -31,3 +34,11 @@ def test_the_examples_work_and_replies_fit_their_schemas(http, media_type):
     assert "example" in [model.name for model in ModelList.model_validate(try_example(http, "get", "/models")).models]
     assert VersionReply.model_validate(try_example(http, "get", "/models/{ref}")).task == "binary"
     assert try_example(http, "put", "/models/{name}/aliases/{alias}", "application/json")["live"] == 1
+    CurvesReply.model_validate(http.get(f"/train/{job.id}/curves").json(), extra="forbid")
+    for reply_type, *request in (
+        (Preview, "post", "/tables/preview", "text/csv"),
+        (DiagnosisReply, "post", "/models/{ref}/diagnosis", "text/csv"),
+        (TreeView, "get", "/models/{ref}/trees/{tree}"),
+        (TrafficReply, "get", "/traffic"),
+    ):
+        reply_type.model_validate(try_example(http, *request), extra="forbid")
