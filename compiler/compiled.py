@@ -80,7 +80,8 @@ class CompiledForest:
             piece = self._piece(n_rows, program, n_threads)
             run_in_pieces(functools.partial(program.run, rows, link, out), n_rows, piece, n_threads)
         if self._rare_link and output == "value":
-            out = self._rare_link(out.reshape(n_rows, width)).ravel()
+            with np.errstate(over="ignore"):  # to infinity, as in the kernels
+                out = self._rare_link(out.reshape(n_rows, width)).ravel()
         return out if width == 1 and link != LEAF_NUMBERS else out.reshape(n_rows, width)
 
     @functools.cached_property

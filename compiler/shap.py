@@ -67,10 +67,13 @@ class Explainer:
             )
         self._planes, tests = lay_planes(cuts, np.uint8)
         self._shape = (forest.n_outputs, int(player_of.max()) + 1)
+        if (n_values := self._shape[0] * self._shape[1]) > MAX_SCRATCH_VALUES:
+            problem = f"Explaining one row would give {n_values} values; the limit is {MAX_SCRATCH_VALUES}"
+            raise LimitError(f"{problem}. Train with fewer columns or classes.")
         edges, leaf_share, n_players = _list_edges(forest, tests, player_of)
         n_points = (n_players + 1) // 2
         self._depth, self._n_points = int(edges["depth"].max(initial=0)), int(n_points.max(initial=1))
-        per_row = max((self._depth + 1) * self._n_points, self._shape[0] * self._shape[1])
+        per_row = max((self._depth + 1) * self._n_points, n_values)
         if (self._depth + 1) * self._n_points > MAX_SCRATCH_VALUES or self._n_points > 1000:
             raise LimitError(f"A tree of depth {self._depth} is too deep to explain. Train shallower trees.")
         self._block = max(1, min(BLOCK, MAX_SCRATCH_VALUES // per_row))

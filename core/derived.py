@@ -15,6 +15,7 @@ from treekiln.core.aliases import Array
 
 DatePart = Literal["weekday", "month", "day", "hour"]
 DATE_PARTS: tuple[DatePart, ...] = get_args(DatePart)
+MAX_KEY_PARTS = 256  # Each of a lookup's features is credited to each part, so the work is their product.
 
 
 class Frozen(BaseModel):
@@ -76,7 +77,7 @@ class Lookup(Frozen):
     """A row of `width` features from a table, found by a hash of some columns. `core/lookups.py` computes it."""
 
     kind: Literal["lookup"] = "lookup"
-    key: tuple[KeyPart, ...] = Field(min_length=1)
+    key: tuple[KeyPart, ...] = Field(min_length=1, max_length=MAX_KEY_PARTS)
     width: PositiveInt
     keys: str = Field(repr=False)  # base64 of ascending uint64
     values: str = Field(repr=False)  # base64 of float32: a row per key, then one for any other key
@@ -118,6 +119,13 @@ class CategoryStatistics(Frozen):
     @cached_property
     def table(self) -> Array:
         return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(-1, self.width)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """With a row stored, `width` is bounded by the file's size."""
+        if not len(self.table):
+            raise ValueError("a column's statistics are empty")
+        return self
 
     @property
     def owners(self) -> list[tuple[int, ...]]:

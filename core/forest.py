@@ -39,6 +39,7 @@ ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
 MAX_SPLITS_PER_TREE = 1 << 22
 MAX_OUTPUTS = 1000
+MAX_TOTAL = 1e307  # of scores or covers, so that their sums and differences are finite
 
 ARRAY_TYPES = {
     "base_score": "<f8",
@@ -90,6 +91,7 @@ class Forest:
             object.__setattr__(self, name, array)
         self._check_sizes()
         self._check_values()
+        self._check_totals()
         self._check_children()
 
     @property
@@ -167,6 +169,13 @@ class Forest:
         _require(not sizes[~self.is_category].any(), "a numeric split lists categories")
         same_split = np.diff(np.repeat(np.arange(len(sizes)), sizes)) == 0
         _require((self.members[1:] > self.members[:-1])[same_split].all(), "a category list is not in ascending order")
+
+    def _check_totals(self) -> None:
+        with np.errstate(over="ignore"):
+            largest_leaves = np.maximum.reduceat(np.abs(self.leaf_value).max(axis=1), self.leaf_start[:-1])
+            largest_sum = np.abs(self.base_score).max() + largest_leaves.sum()
+            largest_score = largest_sum / min(1, self.divisor) * max(1, abs(self.link_scale))
+            _require(max(largest_score, self.leaf_cover.sum()) < MAX_TOTAL, "its scores or covers could overflow")
 
     def _check_children(self) -> None:
         """Children come after their parents and each is used once, so every tree is a tree."""

@@ -8,7 +8,6 @@ from onnx import TensorProto, helper, numpy_helper
 import treekiln as tk
 from treekiln.core.errors import ModelError, TreekilnError
 
-N_CHANGES = 500
 ROWS = np.array([[0.0, 1], [1, 1], [1, 2], [np.nan, np.nan]])
 FIRST = {
     "nodes_treeids": [0] * 5,
@@ -73,16 +72,6 @@ def test_a_truncated_file_never_predicts_differently(stored):
     for size in range(len(content)):
         if not is_refused(content[:size]):
             assert_array_equal(tk.load(content[:size]).predict(ROWS), expected)
-
-
-@BOTH
-def test_changed_bytes(stored):
-    rng, content = np.random.default_rng(0), make_file(stored)
-    changes = zip(
-        rng.integers(len(content), size=N_CHANGES), rng.choice([0, 1, 2, 7, 127, 128, 255], N_CHANGES), strict=True
-    )
-    refused = [is_refused(content[:place] + bytes([byte]) + content[place + 1 :]) for place, byte in changes]
-    assert 0 < sum(refused) < len(refused)
 
 
 @BOTH

@@ -1,11 +1,8 @@
-"""A damaged LightGBM or XGBoost file is refused, or else gives a model that is safe to run."""
+"""Particular kinds of damage to a LightGBM or XGBoost file are refused. tests/fuzz tries random ones."""
 
-import contextlib
 import functools
 import json
 import operator
-import os
-import random
 import re
 import struct
 import subprocess
@@ -16,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from numpy.testing import assert_array_equal
 
 import treekiln as tk
 
@@ -25,9 +21,6 @@ CODES = rng.integers(0, 6, 200)
 FRAME = pd.DataFrame({"a": rng.normal(size=200), "kind": pd.Categorical.from_codes(CODES, [5, 3, 1, 0, 2, 4])})
 Y = FRAME["a"] + 2 * (CODES % 2)
 TREE = ("learner", "gradient_booster", "model", "trees", 0)
-ODD_VALUES = [None, True, -1, -2, 0, 1, 2, 0.5, 2**31, 2**63, 10**30, 1e308, np.nan, "", "x", "-1", "9" * 12, [], {}]
-ODD_VALUES += [[[0]], [None], ["x"], {"a": 1}]
-N_MUTATIONS = int(os.environ.get("TREEKILN_MUTATIONS", "500"))
 
 
 @pytest.fixture(scope="module")
@@ -41,29 +34,10 @@ def files():
     return {"text": text.encode(), **{name: bytes(booster.save_raw(name)) for name in ("json", "ubj")}}
 
 
-def count_loaded(contents):
-    """Any error but treekiln's own fails the test."""
-    n_loaded = 0
-    for content in contents:
-        with contextlib.suppress(tk.TreekilnError):
-            model = tk.load(tk.load(content).to_bytes())
-            rows = np.resize([0, 1, np.nan, -2, 4], (7, len(model.feature_names)))
-            raw_scores = model.predict(rows, "raw", engine="nodes", categories="codes")
-            assert_array_equal(model.predict(rows, "raw", categories="codes"), raw_scores)
-            n_loaded += 1
-    return n_loaded
-
-
 def replaced(content, path, value):
     document = json.loads(content)
     functools.reduce(operator.getitem, path[:-1], document)[path[-1]] = value
     return json.dumps(document).encode()
-
-
-def paths_in(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield (key,)
-        yield from ((key, *rest) for rest in paths_in(value[key]))
 
 
 @pytest.mark.parametrize("name", ["text", "json", "ubj"])
@@ -71,31 +45,6 @@ def test_a_truncated_file_never_predicts(files, name):
     for size in range(len(files[name].removesuffix(b"\n"))):
         with pytest.raises(tk.TreekilnError):
             tk.load(files[name][:size]).predict(FRAME)
-
-
-@pytest.mark.parametrize("name", ["text", "json", "ubj"])
-def test_changed_bytes(files, name):
-    def mutations(content, choose):
-        for _ in range(N_MUTATIONS):
-            at = choose.randrange(len(content))
-            new = choose.choice([bytes([choose.randrange(256)]), b"", b"9", b"-", b" ", b"\xff"])
-            yield content[:at] + new + content[at + choose.choice([0, 1, 1, 1, 8]) :]
-
-    assert 0 < count_loaded(mutations(files[name], random.Random(0))) < N_MUTATIONS
-
-
-def test_changed_lightgbm_numbers(files):
-    content, choose = files["text"], random.Random(0)
-    numbers = list(re.finditer(rb"(?<=[= :])-?[0-9][-0-9.e]*", content[: content.index(b"end of trees")]))
-    chosen = choose.choices(numbers, k=N_MUTATIONS)
-    mutations = (content[: at.start()] + str(choose.choice(ODD_VALUES)).encode() + content[at.end() :] for at in chosen)
-    assert 0 < count_loaded(mutations) < N_MUTATIONS
-
-
-def test_changed_json_values(files):
-    content, choose = files["json"], random.Random(0)
-    paths = choose.choices(list(paths_in(json.loads(content))), k=N_MUTATIONS)
-    assert 0 < count_loaded(replaced(content, path, choose.choice(ODD_VALUES)) for path in paths) < N_MUTATIONS
 
 
 @pytest.mark.parametrize(
