@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 
@@ -14,16 +15,28 @@ MAX_THREADS = 256
 
 
 @functools.cache
-def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The affinity mask's size, or the container's CPU quota where that is lower."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cpu_quota(cgroup) or cpus, MAX_THREADS)
+    mounts = [cgroup, cgroup / "cpu", cgroup / "cpu,cpuacct"]
+    quotas = (_cpu_quota(mount / group) for group in _own_groups(membership) for mount in mounts)
+    return min(cpus, MAX_THREADS, *filter(None, quotas))
 
 
-def cpu_quota(cgroup: Path) -> int | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
+def _own_groups(membership: Path) -> set[Path]:
+    """Under systemd, or in a container that sees the host's groups, the quota is on ours or on one above it."""
+    groups = {Path()}
+    with suppress(OSError, ValueError):
+        for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
+            if not controllers or "cpu" in controllers.split(","):
+                groups |= {own := Path(path.lstrip("/")), *own.parents}
+    return groups
+
+
+def _cpu_quota(group: Path) -> int | None:
+    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # cgroup v2, then v1
         try:
-            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            quota, period = map(int, " ".join((group / file).read_text() for file in files).split())
         except (OSError, ValueError):  # Another layout, or "max".
             continue
         if quota > 0 and period > 0:
