@@ -28,6 +28,7 @@ from treekiln.core.schema import Schema
 from treekiln.core.tables.frames import NumericFrames
 from treekiln.core.tables.rows import PackedRows, encode_rows
 from treekiln.core.threads import thread_count
+from treekiln.notebook import summary_html
 
 OUTPUTS, CATEGORY_NUMBERS = get_args(Output), (None, *get_args(CategoryNumbers))
 _SCORES = ("value", "raw")
@@ -332,6 +333,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<treekiln.Model: {self.task}, {len(self.schema.columns)} features, {self.n_trees} trees>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.describe())
 
 
 def _joined(parts: Iterator[Array]) -> Array:
