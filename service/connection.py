@@ -8,11 +8,14 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from treekiln.service.errors import RequestError
 from treekiln.service.prediction import Reply
+from treekiln.service.replies import to_json
 from treekiln.service.shortcuts import MAX_HEAD_BYTES, Shortcuts
 from treekiln.service.turn import Turn
 
 MAX_HELD_HEAD_BYTES = 1 << 15
+MAX_BYTES_BESIDE_BODY = 1 << 16  # uvicorn would gather a head, or trailers, of any size.
 _JSON_REPLY = b"%scontent-length: %d\r\ncontent-type: application/json\r\n\r\n%s"
 # Java's client and `curl --http2` offer HTTP/2 with each request, and uvicorn would drop such a request's body.
 _OFFER_OF_HTTP2 = re.compile(rb"\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n|\Z)", re.IGNORECASE)
@@ -24,6 +27,7 @@ class Connection(HttpToolsProtocol):
         self._find_shortcut, self._turn = shortcuts.find, turn
         self._held = b""  # a request, or the start of one, that uvicorn has not seen
         self._is_waiting = self._is_parsing = self._was_used = False
+        self._bytes_beside_body = 0
         self._server_headers: list[tuple[bytes, bytes]] | None = None
         self._reply_start = b""
 
@@ -53,8 +57,21 @@ class Connection(HttpToolsProtocol):
 
     def decline(self) -> None:
         data, self._held, self._is_waiting, self._was_used = self._held, b"", False, False
-        if not self.transport.is_closing():
-            super().data_received(data)
+        if self.transport.is_closing():
+            return
+        self._bytes_beside_body += len(data)
+        super().data_received(data)
+        if self._is_parsing and self._bytes_beside_body > MAX_BYTES_BESIDE_BODY and not self.transport.is_closing():
+            self._refuse(f"The request's address and headers are over {MAX_BYTES_BESIDE_BODY >> 10} KiB. Shorten them.")
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse("The request is not valid HTTP/1.1. Check its first line, its headers and its body's length.")
+
+    def _refuse(self, message: str) -> None:
+        start = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n" + _lines(self.server_state.default_headers)
+        reply = to_json(RequestError(message).as_json())
+        self.transport.write(_JSON_REPLY % (start, len(reply), reply))
+        self.transport.close()
 
     def send(self, reply: Reply) -> None:
         self._held, self._is_waiting = b"", False
@@ -72,8 +89,14 @@ class Connection(HttpToolsProtocol):
         self._is_parsing = True
         super().on_message_begin()
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"content-length":  # It may start with more zeros than `int` will read.
+            value = value.strip().lstrip(b"0") or b"0"
+        super().on_header(name, value)
+
     def on_body(self, body: bytes) -> None:
         """A piece that arrives alone is passed on as it is. In a bytearray it would be copied twice."""
+        self._bytes_beside_body = 0
         cycle: Any = self.cycle
         if not cycle.body:
             cycle.body = b""
@@ -82,7 +105,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._is_parsing = False
+        self._is_parsing, self._bytes_beside_body = False, 0
         super().on_message_complete()
 
     def timeout_keep_alive_handler(self) -> None:

@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 MINUTES = float(os.environ.get("TREEKILN_FUZZ_MINUTES", "0"))  # of CPU time for each target
@@ -24,7 +24,7 @@ def run_campaign(generate, attempt, n_quick, folder):
     `folder` gets the first input of each kind of failure and, in case the process dies, the latest input.
     """
     outcomes, failures, started = Counter(), {}, time.process_time()
-    with _memory_cap():
+    with _memory_cap(), suppress(KeyboardInterrupt) if MINUTES else nullcontext():  # Ctrl-C ends a long run early.
         for number in itertools.count() if MINUTES else range(n_quick):
             if MINUTES and time.process_time() - started > 60 * MINUTES:
                 break

@@ -25,14 +25,14 @@ HEADERS = [
     *(b"Content-Type: " + each for each in (b"application/json", b"text/csv", b"multipart/form-data")),
     *(b"Connection: " + each for each in (b"close", b"keep-alive", b"Upgrade\r\nUpgrade: websocket")),
     b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk",
-    *(b"Content-Length: " + each for each in (b"0", b"5", b"0" * 5000 + b"5")),
+    b"Content-Length: 5",
     b"Inference-Header-Content-Length: 9",
     b"Expect: 100-continue",
     b"Content-Encoding: gzip",
     b"Transfer-Encoding: chunked",
     b"Accept: application/json",
     b"Origin: null",
-    b"Padding: " + b"x" * 5000,
+    *(b"Padding: " + b"x" * size for size in (5000, 40_000)),
 ]
 
 
@@ -124,7 +124,7 @@ def _npy(rng, columns):
     return mutate_bytes(rng, content) if rng.random() < 0.3 else content
 
 
-def _arrow(rng, columns):
+def _table(rng, columns):
     """Every column is of one type half of the time, since only such a stream is read in place."""
     kinds = [pa.float64(), pa.float32(), pa.int64()]
     others = [pa.uint64(), pa.bool_(), pa.float16(), *TEXT_TYPES, pa.timestamp("s")]
@@ -139,7 +139,11 @@ def _arrow(rng, columns):
             whole = [None if has_gaps and cell is None else rng.randrange(9) for cell in cells]
             array = pa.array(whole, pa.int32() if kind == pa.date32() else pa.int64())
             arrays[name] = (array.cast(pa.string()) if kind in TEXT_TYPES else array).cast(kind, safe=False)
-    table, file = pa.table(arrays), io.BytesIO()
+    return pa.table(arrays)
+
+
+def _arrow(rng, columns):
+    table, file = _table(rng, columns), io.BytesIO()
     options = pa.ipc.IpcWriteOptions(compression=rng.choice([None, None, None, None, "zstd", "lz4"]))
     with rng.choice([*[pa.ipc.new_stream] * 4, pa.ipc.new_file])(file, table.schema, options=options) as writer:
         writer.write_table(table, max_chunksize=rng.choice([None, None, 1 + len(table) // 2]))
@@ -169,7 +173,7 @@ def _request(rng):
     if 0.03 < way < 0.1:
         body, headers = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body), [*headers, b"Transfer-Encoding: chunked"]
     else:
-        headers.append(b"Content-Length: %d" % len(body))
+        headers.append(b"Content-Length: %s%d" % (b"0" * 5000 * (rng.random() < 0.01), len(body)))
     headers += rng.sample(HEADERS, rng.choice([*[0] * 16, 1, 2]))
     head = b"\r\n".join([b"POST %s HTTP/1.1" % path.encode(), b"Host: localhost", *headers, b"", b""])
     return (rng.choice([mutate_text, mutate_bytes])(rng, head) if way > 0.92 else head) + body

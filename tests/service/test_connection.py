@@ -175,6 +175,34 @@ def test_an_offer_of_http2_is_passed_over_and_the_body_is_read(server, path):
             assert reply(stream) == expected
 
 
+@pytest.mark.parametrize(
+    ("start", "filler", "cause"),
+    [
+        (b"GET /", b"a", "64 KiB"),
+        (b"POST /predict HTTP/1.1\r\nName: ", b"a", "64 KiB"),
+        (b"GET / HTTP/1.1\r\n", b"a: b\r\n", "64 KiB"),
+        (message("/predict", b"{}", chunked=True)[:-2], b"a: b\r\n", "64 KiB"),
+        (b"POST /predict HTTP/1.1\r\nContent-Length: many\r\n\r\n", b"", "not valid HTTP"),
+    ],
+    ids=["address", "header", "headers", "trailers", "invalid"],
+)
+def test_an_endless_or_invalid_head_is_refused_in_json(server, start, filler, cause):
+    with connected(server) as stream:
+        send(stream, start)
+        time.sleep(0.1)  # So that the filler comes in a read of its own.
+        send(stream, (filler * 70_000)[:70_000])
+        status, _, body = reply(stream)
+    assert status.startswith(b"HTTP/1.1 400")
+    assert cause in json.loads(body)["error"]
+
+
+def test_a_length_may_start_with_any_number_of_zeros(server):
+    request = message("/predict", {"model": "churn", "rows": ROWS[:1]})
+    with connected(server) as stream:
+        send(stream, request + request.replace(b"Length: ", b"Length: " + b"0" * 5000))
+        assert reply(stream) == reply(stream)
+
+
 def test_a_client_that_waits_to_send_its_body_is_told_to(server):
     head, gap, body = message("/predict", {"model": "churn", "rows": ROWS[:1]}).partition(b"\r\n\r\n")
     with connected(server) as stream:
