@@ -64,7 +64,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> Array:
         """Each column's share of the splits' gain."""
         check_is_fitted(self)
-        gains = np.array([each["gain"] for each in self.model_.describe()["features"]])[: self.n_features_in_]
+        gains = np.array([each["gain"] for each in self.model_.importance()])[: self.n_features_in_]
         return np.asarray(gains / (gains.sum() or 1))
 
     def _objective(self, y: Array, arguments: dict[str, Any]) -> Any:
@@ -87,6 +87,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any, reset: bool, **target: Any) -> Any:
         """Frames, and arrays that hold text, go to the model as they are."""
         is_frame = hasattr(X, "columns")
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.astype(float).filled(np.nan)
+        if is_frame and not reset and set(X.columns) == set(names := list(getattr(self, "feature_names_in_", ()))):
+            X = X if list(X.columns) == names else X[names]  # scikit-learn would refuse another order.
         if not is_frame and not hasattr(X, "tocsr") and np.asarray(X).dtype.kind in "OU":
             X = np.asarray(X, object)
             is_frame = X.ndim == 2 and any(isinstance(value, str) for value in X.flat)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,8 +114,9 @@ def _opened(rows: Any, model: Model, service: Service) -> tuple[Any, int]:
     if isinstance(content, bytes):
         check_unpacked_size(content, service.settings.max_request_mb * MIB)
     rows = open_source(rows, model.schema.names)
-    if not isinstance(content, bytes) and rows.names and not (rows.delimiter or model.schema.named):
-        find_columns(model.schema.names, rows.names)  # Else they would be taken by position.
+    if not (isinstance(content, bytes) or model.schema.named) and rows.names:  # It would take them by position.
+        names = model.schema.names
+        rows = replace(rows, names=names, columns=[rows.columns[at] for at in find_columns(names, rows.names)])
     return rows, n_rows_of(rows)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+from sklearn.utils.estimator_checks import check_estimator
 
 import treekiln as tk
 
@@ -28,7 +28,16 @@ def test_scikit_learns_own_checks(kind):
     results = check_estimator(kind(), on_fail=None, on_skip=None)
     assert {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"} == {}
     assert sum(each["status"] == "passed" for each in results) > 30
-    check_dataframe_column_names_consistency(kind.__name__, kind(n_estimators=2))
+
+
+@pytest.mark.parametrize("kind", [tk.Classifier, tk.Regressor])
+def test_columns_are_matched_by_name(kind):
+    X, signal = make_table()
+    fitted = kind(n_estimators=5).fit(X, signal > 0)
+    assert list(fitted.feature_names_in_) == ["a", "b", "c"]
+    assert_array_equal(fitted.predict(X[["c", "b", "a"]]), fitted.predict(X))
+    with pytest.raises(ValueError, match="feature names should match"):
+        fitted.predict(X[["a", "b"]])
 
 
 def test_a_classifier_keeps_scikit_learns_class_order():

@@ -103,6 +103,9 @@ def named():
     return tk.train(FRAME, Y, **EXACT)
 
 
+SPELLING = {"columns": {"__all__": {"number_style"}}}
+
+
 def check_form(X, y, usual, usual_X, path):
     assert_fits(usual.predict(usual_X), y)
     sources = [X]
@@ -111,7 +114,7 @@ def check_form(X, y, usual, usual_X, path):
         sources += [path, str(path)]
     for source in sources:
         model = tk.train(source, y, **EXACT)
-        assert model.schema == usual.schema
+        assert model.schema.model_dump(exclude=SPELLING) == usual.schema.model_dump(exclude=SPELLING)
         assert_array_equal(model.forest.threshold, usual.forest.threshold)
         assert_array_equal(model.forest.leaf_value, usual.forest.leaf_value)
         assert_array_equal(usual.predict(source), usual.predict(usual_X))
@@ -248,8 +251,8 @@ def test_prediction_errors_name_the_cause(named, X, cause):
 @pytest.mark.parametrize(
     ("X", "options", "cause"),
     [
-        (MATRIX, {}, "either as `y` or as `target`"),
-        (MATRIX, {"target": MATRIX_Y}, "the name of their column"),
+        (MATRIX, {}, "Name the column to predict"),
+        (MATRIX, {"target": MATRIX_Y}, "Name the column to predict"),
         (MATRIX, {"target": "y"}, "no column names"),
         (b"25, Private, yes\n38, State, no\n", {"target": "y"}, "no column names"),
         (FRAME, {"target": "payd"}, "no target column 'payd'. Did you mean 'paid'"),

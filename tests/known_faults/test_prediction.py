@@ -25,10 +25,9 @@ def test_swapped_columns_are_matched_by_name(interfaces):
         model.predict(STEP[["b", "a"]].set_axis(["b", "c"], axis=1))
 
 
-def test_an_estimator_refuses_swapped_columns():
+def test_an_estimator_matches_swapped_columns():
     fitted = tk.Regressor(**STUMP).fit(STEP[["a", "b"]], STEP.y)
-    with pytest.raises(ValueError, match="same order"):  # scikit-learn's checks demand a refusal.
-        fitted.predict(STEP[["b", "a"]])
+    assert fitted.predict(STEP[["b", "a"]]).tolist() == STEP.y.tolist()
 
 
 def test_a_negative_code_is_a_category_and_an_unseen_one_counts_as_missing(interfaces):
