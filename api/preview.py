@@ -1,5 +1,6 @@
 """What training would make of a table's columns, judged by its first rows."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -28,15 +29,20 @@ class Preview(BaseModel):
 
 
 def preview(data: Any) -> Preview:
-    from treekiln.core.tables.parts import parts_of  # Arrow is slow to load, and a server starts without it.
+    from treekiln.core.tables.libsvm import Libsvm  # Arrow is slow to load, and a server starts without it.
+    from treekiln.core.tables.parts import parts_of
     from treekiln.core.tables.sources import as_table
 
-    table = as_table(next(parts_of(data, [], MAX_ROWS))[1])
+    _, part = next(parts_of(data, [], MAX_ROWS))
+    table = as_table(part)
     if not table.n_rows:
         raise DataError("The table has no rows. Give at least one row below the header.")
     if len(table.columns) > MAX_COLUMNS:
         problem = f"The table has {len(table.columns):,} columns, and a preview shows {MAX_COLUMNS:,} at most."
         raise LimitError(f"{problem} It can be trained on without one.")
+    if isinstance(part, Libsvm):  # Its label and queries stand apart from its features.
+        names = [*part.columns, *map(table.name_of, range(len(table.columns)))]
+        table = replace(table, names=names, columns=[*part.columns.values(), *table.columns])
     columns = [ColumnPreview(name=table.name_of(position)) for position in range(len(table.columns))]
     for position, column in enumerate(columns):
         try:

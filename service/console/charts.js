@@ -55,7 +55,6 @@ export const xAxis = (name, { format = number, ...more } = {}) => ({
   name,
   nameGap: 26,
   splitLine: { show: false },
-  splitNumber: 4,
   ...more,
 });
 

@@ -53,6 +53,11 @@ def test_a_preview_names_each_columns_kind_or_its_problem(http):
     assert "formatted number" in reply["columns"][4]["problem"]
 
 
+def test_a_libsvm_files_label_is_among_its_columns(http):
+    columns = http.post("/tables/preview", content="1 1:0.5 2:3\n0 1:1.5 2:4\n").json()["columns"]
+    assert [(each["name"], float(each["examples"][0])) for each in columns] == [("label", 1), ("f0", 0.5), ("f1", 3)]
+
+
 def test_a_jobs_curves_end_at_its_metrics_and_stay_out_of_its_status(http):
     table = customers().assign(later=np.arange(400) >= 300).to_csv(index=False)
     query = "name=curved&target=churned&valid=later&n_estimators=300&early_stopping=0&wait=true"

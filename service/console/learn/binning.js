@@ -27,9 +27,9 @@ export function binning(signal) {
     }));
     return facts([
       ["Thresholds tried", `${count(histogram.edges.length)} of ${count(exact.edges.length)}`],
-      ["Histogram splits at", rough(histogram.winner?.threshold)],
-      ["Exact splits at", rough(exact.winner.threshold)],
       ["Gain kept", percent((histogram.winner?.gain ?? 0) / exact.winner.gain)],
+      ["Histogram split", rough(histogram.winner?.threshold)],
+      ["Exact split", rough(exact.winner.threshold)],
     ]);
   }
 

@@ -50,9 +50,9 @@ export function boosting(signal) {
     const { winner } = result.next_root;
     return facts([
       ["Trees", count(trees)],
+      ["Next split", winner ? `≤ ${rough(winner.threshold)}` : "none gains"],
       ["Training RMSE", rough(result.train_loss.at(-1))],
       ["Validation RMSE", rough(result.valid_loss.at(-1))],
-      ["Next split", winner ? `≤ ${rough(winner.threshold)}, gains ${rough(winner.gain)}` : "none gains"],
     ]);
   }
 
@@ -83,7 +83,7 @@ const nextSplit = ({ next_root: { winner } }, axis) =>
 
 function ensembleOption(result) {
   return {
-    ...frame(["points", "bin edges", "ensemble", "next split"]),
+    ...frame(["bin edges", "ensemble", "next split"]),
     xAxis: featureAxis(),
     yAxis: [yAxis("target", { splitLine: { show: false } }), ruleAxis],
     series: [

@@ -26,7 +26,7 @@ export function bundles(signal) {
     const lost = bundles.reduce((sum, { n_lost }) => sum + n_lost, 0);
     return facts([
       ["Features", count(names.length)],
-      ["Columns after bundling", count(bundles.length)],
+      ["Columns", count(bundles.length)],
       ["Values lost", `${count(lost)} of ${count(n_set.reduce((sum, each) => sum + each))}`],
     ]);
   }

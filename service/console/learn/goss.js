@@ -2,7 +2,7 @@
 
 import { chart, dots, frame, line, lineTooltip, palette, yAxis, zip } from "../charts.js";
 import { button, card, facts, h } from "../dom.js";
-import { count, percent, rough } from "../format.js";
+import { percent, rough } from "../format.js";
 import { experiment } from "./experiment.js";
 import { featureAxis } from "./marks.js";
 
@@ -38,12 +38,12 @@ export function goss(signal) {
     }));
     return [
       facts([
-        ["Rows used", `${count(kept.length + drawn.length)} of ${count(weights.length)}`],
-        ["A drawn row counts", `${rough(Math.max(...weights))} times`],
-        ["Gain error, GOSS", percent(result.goss.error)],
-        ["Gain error, uniform", percent(result.uniform.error)],
+        ["Rows used", percent((kept.length + drawn.length) / weights.length)],
+        ["Weight if drawn", rough(Math.max(...weights))],
+        ["GOSS error", percent(result.goss.error)],
+        ["Uniform error", percent(result.uniform.error)],
       ]),
-      h("p.note", `Errors are means over all edges and ${result.n_draws} draws, as a share of the best gain.`),
+      h("p.note", `Errors of the gain: means over all edges and ${result.n_draws} draws, as a share of the best gain.`),
     ];
   }
 

@@ -9,7 +9,7 @@ const KIND_TONES = { number: "teal", category: "violet", date: "gold" };
 export function orderForm(file, columns, start) {
   const categorical = new Set();
   const choices = columns?.map(({ name }) => [name, name]);
-  const target = choices ? select({}, choices, choices.at(-1)[0]) : h("input", { required: true });
+  const target = choices ? select({}, choices, likelyTarget(columns)) : h("input", { required: true });
   const name = h("input", { required: true, value: suggestedName(file.name), spellcheck: "false" });
   const parameters = h("input", { placeholder: "learning_rate=0.05 max_leaves=63", spellcheck: "false" });
   const promote = h("input", { type: "checkbox" });
@@ -66,6 +66,8 @@ function columnRow({ name, kind, problem, n_categories, n_empty, examples }, cat
     problem ? h("span.problem", problem) : h("span.note.clipped", examples.join(", ")),
   ];
 }
+
+const likelyTarget = (columns) => (columns.find(({ name }) => /^(label|target|y)$/i.test(name)) ?? columns.at(-1)).name;
 
 function suggestedName(fileName) {
   const stem = fileName.split(".")[0].replace(/[^\w-]+/g, "-");

@@ -24,9 +24,9 @@ export async function show(page, jobId, signal) {
       preview = await request("POST", "tables/preview", { file: await headOf(file), signal });
     } catch (error) {
       if (signal.aborted) return;
-      const isTooLarge = error.code === "too_large"; // Training has a higher limit.
+      // The form comes all the same: training has a higher limit, and a parameter may say how to read the file.
+      const isTooLarge = error.code === "too_large";
       fileProblem.show(isTooLarge ? new Error("This file is too large to preview. Type the target's name.") : error);
-      if (!isTooLarge) return fill(order);
     }
     const seen = preview && `${plural(preview.columns.length, "column")}, judged by ${plural(preview.n_rows, "row")}`;
     const about = h("p", h("strong", file.name), " ", h("span.note", bytes(file.size), seen && ` · ${seen}`));
@@ -47,7 +47,7 @@ export async function show(page, jobId, signal) {
     });
   }
 
-  const zone = dropZone("Drop a table here, or choose one", "CSV, Parquet, Arrow and more", choose);
+  const zone = dropZone("Drop a table here, or choose one", "CSV, Excel, Parquet, Arrow, JSON Lines or LIBSVM", choose);
   fill(
     page,
     pageHeading("Train", "From a table to a served model. What you leave unset is chosen from the data."),
