@@ -101,6 +101,8 @@ def _test_of(forest: Forest, schema: Schema, split: int) -> str:
         return f"is {', '.join(others)} or {last}" if others else f"is {last}"
     if math.isinf(threshold):
         return "has a value" if threshold > 0 else "is missing"
+    if column.boolean and 0 <= threshold < 1:
+        return f"is {_category_name(column, 0.0)}"
     if column.kind == "date" and abs(threshold) < MAX_DATE_S:
         return f"≤ {np.datetime_as_string(np.datetime64(math.floor(threshold), 's'), 'auto')}".replace("T", " ")
     return f"≤ {threshold:.6g}"

@@ -17,7 +17,10 @@ export function chart(description, size) {
     if (!optionOf || !element.clientWidth) return;
     instance ??= init(element);
     const common = { animation: false, textStyle: { fontFamily, color: palette.muted } };
-    instance.setOption({ ...common, ...optionOf(element.clientWidth) }, { replaceMerge: ["series"] });
+    const option = optionOf(element.clientWidth);
+    // A series that keeps its id keeps its shapes, which is far quicker than making them again.
+    const series = [option.series].flat().map((each, at) => ({ id: `${at} ${each.name}`, ...each }));
+    instance.setOption({ ...common, ...option, series }, { replaceMerge: ["series"] });
   }
   const observer = new ResizeObserver(() => {
     if (element.isConnected) {
@@ -82,7 +85,6 @@ export const frame = (legend, margins = {}) => ({
   grid: { left: 58, right: 14, top: legend.length ? 34 : 12, bottom: 42, ...margins },
   legend: {
     data: legend,
-    type: "scroll",
     top: 0,
     left: 0,
     padding: 2,
@@ -91,8 +93,6 @@ export const frame = (legend, margins = {}) => ({
     itemHeight: 9,
     selectedMode: false,
     textStyle: { color: palette.muted },
-    pageTextStyle: { color: palette.muted },
-    pageIconColor: palette.muted,
   },
 });
 

@@ -1,17 +1,17 @@
 // Histogram against exact split search.
 
-import { chart, frame, line, palette, yAxis, zip } from "../charts.js";
+import { chart, line, palette, yAxis, zip } from "../charts.js";
 import { card, facts } from "../dom.js";
 import { count, percent, rough } from "../format.js";
 import { BINS, experiment, NOISE } from "./experiment.js";
-import { featureAxis, winnerDot } from "./marks.js";
+import { featureAxis, fixedFrame, winnerDot } from "./marks.js";
 
 export function binning(signal) {
   const plot = chart("Gain by threshold, for histogram and exact search", "tall");
 
   function draw({ histogram, exact }) {
     plot.draw(() => ({
-      ...frame(["exact", "histogram"]),
+      ...fixedFrame(["exact", "histogram"]),
       xAxis: featureAxis(),
       yAxis: yAxis("gain"),
       series: [

@@ -1,10 +1,10 @@
 // Boosting, a tree at a time.
 
-import { chart, frame, line, lineTooltip, palette, xAxis, yAxis, zip } from "../charts.js";
+import { chart, line, lineTooltip, palette, xAxis, yAxis, zip } from "../charts.js";
 import { button, card, facts, h } from "../dom.js";
 import { count, number, rough } from "../format.js";
 import { BINS, experiment, NOISE } from "./experiment.js";
-import { featureAxis, points, ruleAxis, rules, staircase, winnerDot } from "./marks.js";
+import { featureAxis, fixedFrame, points, ruleAxis, rules, staircase, winnerDot } from "./marks.js";
 
 const MAX_TREES = 60;
 const RUN_MS = 120;
@@ -83,7 +83,7 @@ const nextSplit = ({ next_root: { winner } }, axis) =>
 
 function ensembleOption(result) {
   return {
-    ...frame(["bin edges", "ensemble", "next split"]),
+    ...fixedFrame(["bin edges", "ensemble", "next split"]),
     xAxis: featureAxis(),
     yAxis: [yAxis("target", { splitLine: { show: false } }), ruleAxis],
     series: [
@@ -97,7 +97,7 @@ function ensembleOption(result) {
 
 function residualOption(result) {
   return {
-    ...frame(["residuals", "next tree", "next split"]),
+    ...fixedFrame(["residuals", "next tree", "next split"]),
     xAxis: featureAxis(),
     yAxis: [yAxis("residual"), ruleAxis],
     series: [
@@ -111,7 +111,7 @@ function residualOption(result) {
 function rootOption(result) {
   const { edges, gradients, gains, winner } = result.next_root;
   return {
-    ...frame(["gradient sum", "gain", "next split"], { right: 54 }),
+    ...fixedFrame(["gradient sum", "gain", "next split"], { right: 54 }),
     xAxis: featureAxis(),
     yAxis: [yAxis("gradient sum"), yAxis("gain", { min: 0, nameGap: 38, splitLine: { show: false } }), ruleAxis],
     series: [
@@ -126,7 +126,7 @@ function rootOption(result) {
 function lossOption({ train_loss, valid_loss }) {
   const byRound = (losses) => losses.map((loss, round) => [round, loss]);
   return {
-    ...frame(["training", "validation"]),
+    ...fixedFrame(["training", "validation"]),
     tooltip: lineTooltip((round) => `After round ${round}`, number),
     xAxis: xAxis("round", { min: 0, max: 10 * Math.max(1, Math.ceil((train_loss.length - 1) / 10)), minInterval: 1 }),
     yAxis: yAxis("RMSE", { min: 0 }),

@@ -1,10 +1,10 @@
 // Gradient-based one-side sampling against uniform sampling.
 
-import { chart, dots, frame, line, lineTooltip, palette, yAxis, zip } from "../charts.js";
+import { chart, dots, line, lineTooltip, palette, yAxis, zip } from "../charts.js";
 import { button, card, facts, h } from "../dom.js";
 import { percent, rough } from "../format.js";
 import { experiment } from "./experiment.js";
-import { featureAxis } from "./marks.js";
+import { featureAxis, fixedFrame } from "./marks.js";
 
 const SHARE = { min: 0.02, max: 0.5, step: 0.02, value: 0.1, format: percent };
 
@@ -16,7 +16,7 @@ export function goss(signal) {
     const where = (test) => zip(gradients.x, gradients.y).filter((_, at) => test(weights[at]));
     const [kept, drawn, dropped] = [where((w) => w === 1), where((w) => w > 1), where((w) => w === 0)];
     rows.draw(() => ({
-      ...frame(["kept", "drawn", "left out"]),
+      ...fixedFrame(["kept", "drawn", "left out"]),
       xAxis: featureAxis(),
       yAxis: yAxis("gradient"),
       series: [
@@ -26,7 +26,7 @@ export function goss(signal) {
       ],
     }));
     curves.draw(() => ({
-      ...frame(["all rows", "GOSS", "uniform"]),
+      ...fixedFrame(["all rows", "GOSS", "uniform"]),
       tooltip: lineTooltip((edge) => `Split at ${rough(edge)}`),
       xAxis: featureAxis(),
       yAxis: yAxis("gain"),

@@ -1,10 +1,10 @@
 // Leaf-wise against level-wise trees.
 
-import { chart, frame, palette, yAxis } from "../charts.js";
+import { chart, palette, yAxis } from "../charts.js";
 import { card, facts, fill, h } from "../dom.js";
 import { count, rough } from "../format.js";
 import { experiment, NOISE } from "./experiment.js";
-import { featureAxis, points, staircase } from "./marks.js";
+import { featureAxis, fixedFrame, points, staircase } from "./marks.js";
 
 const GROWTHS = [
   { key: "leafwise", title: "Leaf-wise", tone: "ember", note: "Always splits the leaf that gains most, however deep." },
@@ -30,7 +30,7 @@ export function growth(signal) {
       fill(figures, facts([["Leaves", count(tree.leaves.length)], ["Depth", count(depth)], ...losses]));
       shape.draw(() => shapeOption(tree, deepest, palette[tone]));
       fit.draw(() => ({
-        ...frame([]),
+        ...fixedFrame([]),
         xAxis: featureAxis(),
         yAxis: yAxis("target"),
         series: [points(result.points), staircase("tree", result[key].fit, palette[tone], { width: 2.5 })],

@@ -1,7 +1,9 @@
 // What the lessons draw along the one feature, which runs from 0 to 1.
 
-import { dots, line, palette, xAxis, zip } from "../charts.js";
+import { dots, frame, line, palette, xAxis, zip } from "../charts.js";
 
+/** The lessons' labels are short, so ECharts need not measure them on every move of a slider. */
+export const fixedFrame = (legend, margins) => frame(legend, { outerBoundsMode: "none", ...margins });
 export const featureAxis = () => xAxis("feature", { min: 0, max: 1 });
 export const points = ({ x, y }, name = "points") => dots(name, zip(x, y), palette.faint);
 

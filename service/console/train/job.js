@@ -104,7 +104,8 @@ function outcomeOf({ state, error, name, version, metrics, report }) {
 /** A committee's earlier members, or the search before a refit, stay as faint lines. */
 function curvesOption(stages) {
   const series = stages.flatMap(({ rounds, train_loss, valid_loss }, at) => {
-    const style = at === stages.length - 1 ? {} : { width: 1, opacity: 0.4, tooltip: { show: false } };
+    const isLast = at === stages.length - 1;
+    const style = { tooltip: { show: isLast }, ...(!isLast && { width: 1, opacity: 0.4 }) };
     const valid = zip(rounds, valid_loss).filter(([, loss]) => loss !== null);
     return [
       line("training", zip(rounds, train_loss), palette.teal, style),
