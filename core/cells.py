@@ -94,7 +94,7 @@ def exact_number(text: str) -> int | float | None:
 
 def fold(text: str) -> str:
     """What is left of a name or a category once letter case, padding and Unicode form are set aside."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
 def category_text(value: Any) -> str | None:

@@ -1,7 +1,7 @@
 """Read CSV as people save it: any usual delimiter, a title above the header, empty rows, padded cells."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -21,7 +21,7 @@ LAST_QUOTES = 1000  # among which one that ends a cell is looked for
 
 
 def read_csv(data: bytes, wanted: Wanted) -> Table:
-    """Every cell is read as text."""
+    """Every cell is read as text, except where `wanted.floats` are all plain numbers."""
     layout = find_layout(data, wanted)
     return next(_tables([data[layout.data_start :]], layout, wanted, threaded=True))
 
@@ -67,7 +67,8 @@ def _tables(parts: Iterable[bytes], layout: Layout, wanted: Wanted, threaded: bo
     kept = [at for at in range(layout.width) if layout.header is None or layout.header[at]]  # not an index column
     names = layout.header and [layout.header[at] for at in kept]
     first_row, first_empty = 0, None
-    for data, columns in map_ahead(partial(_try_part, layout, threaded), parts):
+    floats = [kept[at] for at in wanted.floats]
+    for data, columns in map_ahead(partial(_try_part, layout, threaded, floats), parts):
         columns = _read_part(data, layout, first_row) if columns is None else columns
         n_rows, empty = len(columns), _empty_rows(columns)
         if first_row == 0 and n_rows and layout.header and layout.width > 1:
@@ -88,38 +89,43 @@ def _tables(parts: Iterable[bytes], layout: Layout, wanted: Wanted, threaded: bo
         yield Table(names, cells, len(columns), layout.delimiter, layout.usual_mark, wanted.dialect)
 
 
-def _try_part(layout: Layout, threaded: bool, data: bytes) -> tuple[bytes, Any]:
-    """A part with a mistake is read again once the number of its first row is known."""
+def _try_part(layout: Layout, threaded: bool, floats: list[int], data: bytes) -> tuple[bytes, Any]:
+    """A part with a mistake is read again, as text, once the number of its first row is known."""
     try:
-        return data, _read_part(data, layout, 0, threaded)
+        return data, _read_part(data, layout, 0, threaded, floats)
     except DataError:
         return data, None
 
 
-def _read_part(data: bytes, layout: Layout, first_row: int, threaded: bool = False) -> Any:
+def _read_part(data: bytes, layout: Layout, first_row: int, threaded: bool = False, floats: Sequence[int] = ()) -> Any:
     if not data.isascii():
         decoded(data)
-    columns = _parse(data, layout, first_row, threaded)
+    columns = _parse(data, layout, first_row, threaded, floats)
     if b'"' in data:
         _refuse_stray_quotes(data, layout, columns, first_row)
         if _holds_padded_quote(data, layout):  # Arrow keeps the quotes of a cell that starts with a space.
-            unquoted = [pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") for column in columns.columns]
-            columns = pa.table(unquoted, columns.column_names)
+            for at, column in _text_columns(columns):
+                columns = columns.set_column(at, str(at), pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1"))
     return columns
 
 
+def _text_columns(table: Any) -> list[tuple[int, Any]]:
+    return [(at, column) for at, column in enumerate(table.columns) if column.type == pa.large_string()]
+
+
 def _holds_padded_quote(data: bytes, layout: Layout) -> bool:
-    """Quicker than `in`, which stops at every delimiter and quote."""
-    text = np.frombuffer(data, np.uint8)
-    spaces = np.flatnonzero((text[1:-1] == ord(" ")) & (text[2:] == ord('"')))
-    return bool(np.isin(text[spaces], [ord(layout.delimiter), ord(" ")]).any())
+    """NumPy is many times quicker than a search that stops at every space."""
+    pairs = (np.frombuffer(data, "<u2", (len(data) - start) // 2, start) for start in (0, 1))
+    may_hold = any((each == int.from_bytes(b' "', "little")).any() for each in pairs)
+    return may_hold and re.search(rb'%b +"' % re.escape(layout.delimiter.encode()), data) is not None
 
 
-def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool) -> Any:
+def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool, floats: Sequence[int]) -> Any:
     names = list(map(str, range(layout.width)))
+    types = dict.fromkeys(names, pa.large_string()) | dict.fromkeys(map(str, floats), pa.float64())
     body = pa.py_buffer(data)
     if not body.size:
-        return pa.table({name: pa.array([], pa.string()) for name in names})
+        return pa.table({name: pa.array([], pa.large_string()) for name in names})
     bad_rows = []
 
     def skip_if_blank(row: Any) -> str:
@@ -131,9 +137,7 @@ def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool) -> Any:
     try:
         return pyarrow.csv.read_csv(
             body,
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=threaded, block_size=(4 if threaded else 32) * HEAD_BYTES
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=threaded, block_size=HEAD_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter,
                 newlines_in_values=True,
@@ -142,7 +146,7 @@ def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool) -> Any:
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(names, pa.large_string()),
+                column_types=types,
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -165,7 +169,7 @@ def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any, first_row: int
     n_lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + (data[-1:] != b"\n")
     if n_lines == len(table) > 1:  # Each line is a row.
         return
-    if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for column in table.columns):
+    if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for _, column in _text_columns(table)):
         return
     edge = _cell_edges(layout)
     for cell in re.finditer(rb'(?<![^%b])"(?:[^"]++|"")*+(" *(?![^%b]))?' % (edge, edge), data):
@@ -176,14 +180,17 @@ def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any, first_row: int
 
 def _refuse_ruling(table: Any) -> None:
     """Dashes mean missing values, but right below the header they more likely underline it or stand for no units."""
-    if re.fullmatch(r"\s*[-=][-=\s]*", "".join(column[0].as_py() or "" for column in table.columns)):
+    if re.fullmatch(r"\s*[-=][-=\s]*", "".join(str(column[0]) for column in table.columns if column[0].is_valid)):
         raise DataError("Row 0 holds only dashes. Delete it or, if its values are missing, write NA in a cell.", row=0)
 
 
 def _empty_rows(table: Any) -> Array:
     empty = np.ones(len(table), bool)
-    for column in sorted(table.columns, key=lambda column: column.null_count):
-        empty &= pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True).to_numpy()
+    for column in sorted(table.columns, key=lambda column: (column.null_count, column.type == pa.large_string())):
+        is_blank = (
+            pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.large_string() else column.is_null()
+        )
+        empty &= is_blank.fill_null(True).to_numpy()
         if not empty.any():
             break
     return empty

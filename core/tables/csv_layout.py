@@ -26,6 +26,7 @@ class Wanted(NamedTuple):
     names: Sequence[str]  # of columns, which help to find the header
     is_training: bool = False
     dialect: Dialect = UNSTATED
+    floats: Sequence[int] = ()  # the positions of columns that are known to hold fractions, and so need no text
 
 
 class Layout(NamedTuple):

@@ -173,10 +173,11 @@ def _holds_names(cells: Cells, column: Column) -> bool:
 
 def _positions_of(cells: Cells, column: Column, by_position: bool, numbers_are: CategoryNumbers | None) -> Array:
     read = column.reader(numbers_are, by_position, cells.untyped)
-    if not (cells.is_text and column.n_positions and len(cells.texts) > MANY_VALUES):
+    many = MANY_VALUES + 2 * len(column.categories)
+    if not (cells.is_text and column.n_positions and len(cells.texts) > many):
         return cells.read_floats(read)
     texts = (cells := cells.coded()).texts
-    if len(texts) <= MANY_VALUES:
+    if len(texts) <= many:
         return cells.read_floats(read)
     # Most of so many values are unseen, which Arrow can tell far sooner than reading each would.
     known = pa.array([*map(fold, column.categories), *MISSING_WORDS, *TRUTHS], cells.type)
@@ -185,7 +186,9 @@ def _positions_of(cells: Cells, column: Column, by_position: bool, numbers_are: 
         pc.match_substring_regex(texts, r"[^ -~]|^[-+.0-9eE ]*$"),
     )
     is_unseen = ~may_be_known.take(cells.stored.indices).fill_null(True).to_numpy(zero_copy_only=False)
-    others = cells._replace(stored=cells.stored.take(pa.array(np.arange(len(is_unseen)), mask=is_unseen)))
+    others = cells._replace(
+        untyped=False, stored=cells.stored.take(pa.array(np.arange(len(is_unseen)), mask=is_unseen))
+    )
     return np.where(is_unseen, UNSEEN, others.read_floats(read))
 
 

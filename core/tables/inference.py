@@ -62,7 +62,10 @@ def infer_column(cells: Cells, categorical: bool = False) -> Column:
             return Column(name=cells.name, boolean=is_flag)
         if cells.is_date:
             return Column(name=cells.name, kind="date")
-        if not _is_wordy(cells) and (column := _as_iso_dates(cells) or _as_numbers(cells) or _as_dates(cells)):
+        sample = _sample_of(cells, SAMPLE_ROWS)
+        if sample.stored.null_count < 0.9 * len(sample.stored) and iso_seconds(sample) is not None:
+            return Column(name=cells.name, kind="date", date_order=cells.dialect.date_order)
+        if (sample is cells or not _is_wordy(sample)) and (column := _as_numbers(cells) or _as_dates(cells)):
             return column
     return _as_categories(cells)
 
@@ -71,24 +74,20 @@ def are_flags(numbers: Array) -> bool:
     return all(((each == 0) | (each == 1) | np.isnan(each)).all() for each in (numbers[:FIRST_CELLS], numbers))
 
 
-def _is_wordy(cells: Cells) -> bool:
-    """It spares a look at each of millions of ids."""
-    if len(cells.texts) <= SAMPLE_ROWS:
-        return False
-    rows = np.random.default_rng(0).integers(len(cells.stored), size=SAMPLE_ROWS)
-    texts = [text for text in cells.stored.take(rows).to_pylist() if not is_missing(text)]
+def _sample_of(cells: Cells, size: int) -> Cells:
+    """It spares a look at each of millions of texts."""
+    if len(cells.texts) <= size:
+        return cells
+    sample = cells.stored.take(np.sort(np.random.default_rng(0).choice(len(cells.stored), size, replace=False)))
+    return cells._replace(stored=sample.cast(cells.type))
+
+
+def _is_wordy(sample: Cells) -> bool:
+    texts = [text for text in sample.stored.to_pylist() if not is_missing(text)]
     numbers, seconds = (_attempt(read, texts)[1] for read in (number_reader("."), read_date))
     words = [text.strip() for text, failed in zip(texts, numbers & seconds, strict=True) if failed]
     n_words = sum(not (_FORMATTED_NUMBER.fullmatch(word) or resembles_date(word)) for word in words)
     return n_words > max(FIRST_CELLS, WORDY_SHARE * len(texts))
-
-
-def _as_iso_dates(cells: Cells) -> Column | None:
-    return (
-        None
-        if iso_seconds(cells) is None
-        else Column(name=cells.name, kind="date", date_order=cells.dialect.date_order)
-    )
 
 
 def _as_numbers(cells: Cells) -> Column | None:
@@ -117,7 +116,7 @@ def plain_quantities(cells: Cells, mark: DecimalMark | None) -> Array | None:
 
 
 def _are_quantities(cells: Cells, numbers: Array) -> bool:
-    if _has_fractions(numbers[:FIRST_CELLS]) or _has_fractions(numbers):
+    if has_fractions(numbers[:FIRST_CELLS]) or has_fractions(numbers):
         return True
     # Searching each text would take long. Those that start with a zero or a space sort before "1".
     sizes = pc.binary_length(cells.texts).fill_null(1).to_numpy()
@@ -164,7 +163,7 @@ def _attempt(read: Callable[[Any], float], values: list[Any]) -> tuple[Array, Ar
     return results, failed
 
 
-def _has_fractions(numbers: Array) -> bool:
+def has_fractions(numbers: Array) -> bool:
     return bool((np.floor(numbers) < numbers).any())
 
 
@@ -182,7 +181,7 @@ def _refuse_mistakes(
         problem = "a formatted number. Save it as a plain one, with no currency or % sign."
     else:
         problem = "but is otherwise numbers. Correct the cell, or leave it empty if the value is missing."
-    is_slip = n_numbers > n_words and few_words and (cells.untyped or _has_fractions(numbers))
+    is_slip = n_numbers > n_words and few_words and (cells.untyped or has_fractions(numbers))
     if is_slip or all(_FORMATTED_NUMBER.fullmatch(values[word].strip()) for word in words):
         raise _refusal(cells, problem, values, positions, words[0])
 
@@ -223,6 +222,9 @@ def _without_rare(cells: Cells) -> Cells:
     """Of very many distinct texts, only the commonest are looked at."""
     if not cells.is_text or len(cells.texts) <= 2 * MAX_CATEGORIES:
         return cells
+    sample = _sample_of(cells, 2 * MAX_CATEGORIES).array.drop_null()
+    if len(pc.unique(sample)) == len(sample) > MAX_CATEGORIES:  # Any that repeat do so in too few rows to matter.
+        return cells._replace(stored=sample[:0])
     if len((cells := cells.coded()).texts) <= 2 * MAX_CATEGORIES:
         return cells
     codes = cells.stored.indices.drop_null().to_numpy()

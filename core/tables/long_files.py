@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from treekiln.core.memory import free_bytes
 from treekiln.core.schema import Column, fold_name
 from treekiln.core.tables.ahead import map_ahead
 from treekiln.core.tables.csv_layout import Wanted
-from treekiln.core.tables.inference import are_flags, plain_quantities
+from treekiln.core.tables.inference import are_flags, has_fractions, plain_quantities
 from treekiln.core.tables.numerals import decimal_mark
 from treekiln.core.tables.parts import stream_file
 from treekiln.core.tables.sources import Source, open_source
@@ -58,17 +58,17 @@ class _LongFile:
         self._repetitive: set[int] = set()  # the held ones whose texts are worth storing once
 
     def table(self, named: Sequence[str]) -> Source:
-        parts = self._parts()
-        first, second = next(parts), next(parts, None)
-        if second is None:
+        first, *others = islice(self._parts(), 2)
+        if not others:
             return first
         if not isinstance(first, Table):  # A NumPy file.
             return open_source(self._path, (), training=True)
         self._plan(first, set(map(fold_name, named)))
-        survey = self._survey(first, chain([first, second], parts))
+        survey = self._survey(first)
         if survey.missed:
             self._marks = {at: mark for at, mark in self._marks.items() if at not in survey.missed}
-            survey = self._survey(first, self._parts())
+            self._wanted = self._wanted._replace(floats=[at for at in self._wanted.floats if at in self._marks])
+            survey = self._survey(first)
         self._numbers = survey.numbers
 
         def column(at: int) -> Any:
@@ -80,7 +80,9 @@ class _LongFile:
         return replace(first, columns=list(map_ahead(column, range(len(first.columns)))), n_rows=survey.n_rows)
 
     def column(self, position: int) -> Any:
-        return pa.chunked_array([chunk for part in self._parts() for chunk in _chunks_of(part.columns[position])])
+        return pa.chunked_array(
+            [chunk for part in self._parts(as_text=True) for chunk in _chunks_of(part.columns[position])]
+        )
 
     def numbers(self, positions: Sequence[int]) -> Iterator[list[Array]]:
         if self._numbers is not None:
@@ -88,20 +90,26 @@ class _LongFile:
         return map_ahead(lambda part: [np.asarray(self._numbers_in(part, at)) for at in positions], self._parts())
 
     def _plan(self, first: Table, named: set[str]) -> None:
+        floats = []
         for at in range(len(first.columns)):
             cells = first.cells(at)
             mark = decimal_mark(cells)
-            if not (fold_name(cells.name) in named or cells.is_blank or plain_quantities(cells, mark) is None):
+            numbers = None if fold_name(cells.name) in named or cells.is_blank else plain_quantities(cells, mark)
+            if numbers is not None:
                 self._marks[at] = mark
-            elif first.delimiter and pc.count_distinct(cells.stored).as_py() < first.n_rows / 4:
+                has_no_words = np.isnan(numbers).sum() == cells.stored.null_count  # such as NA
+                if mark == "." and has_no_words and has_fractions(numbers):
+                    floats.append(at)
+            elif first.delimiter and pc.count_distinct(cells.stored).as_py() < first.n_rows / 2:
                 self._repetitive.add(at)
+        self._wanted = self._wanted._replace(floats=floats)
 
-    def _survey(self, first: Table, parts: Iterator[Table]) -> _Survey:
+    def _survey(self, first: Table) -> _Survey:
         held = [at for at in range(len(first.columns)) if at not in self._marks]
         survey, n_bytes = _Survey({at: [] for at in held}, [], set(self._marks), set()), 0
         is_kept_text = first.delimiter and self._stamp[0] <= KEPT_TEXT_FACTOR * KEPT_BYTES
         room = max(KEPT_BYTES, free_bytes() // 4 if is_kept_text else 0)
-        for n_rows, chunks, numbers in map_ahead(partial(self._divide, held), parts):
+        for n_rows, chunks, numbers in map_ahead(partial(self._divide, held), self._parts()):
             for at in held:
                 survey.chunks[at] += chunks[at]
             survey.missed |= self._marks.keys() - numbers.keys()
@@ -128,8 +136,8 @@ class _LongFile:
             return np.asarray(cells.stored.to_numpy(zero_copy_only=False))
         return plain_quantities(cells, self._marks[position])
 
-    def _parts(self) -> Iterator[Any]:
-        for part in stream_file(self._path, self._wanted, PART_ROWS):
+    def _parts(self, as_text: bool = False) -> Iterator[Any]:
+        for part in stream_file(self._path, self._wanted._replace(floats=()) if as_text else self._wanted, PART_ROWS):
             if _stamp_of(self._path) != self._stamp:
                 raise DataError(f"{quote(str(self._path))} changed while it was being read. Train on a copy.")
             yield part

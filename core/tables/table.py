@@ -77,6 +77,9 @@ class Cells(NamedTuple):
 
     def distinct(self) -> tuple[list[Any], Array]:
         """The distinct values, None among them, and each row's position in that list."""
+        if self._is_coded and self.untyped:  # Our own coding, which has no unused values.
+            values = self.texts.to_pylist() + [None] * bool(self.stored.null_count)
+            return values, self.stored.indices.fill_null(len(self.texts)).to_numpy()
         try:
             encoded = pc.dictionary_encode(
                 self.stored.indices if self._is_coded else self.stored, null_encoding="encode"
