@@ -29,7 +29,8 @@ def _own_groups(membership: Path) -> set[Path]:
     with suppress(OSError, ValueError):
         for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
             if not controllers or "cpu" in controllers.split(","):
-                groups |= {own := Path(path.lstrip("/")), *own.parents}
+                own = Path(path.lstrip("/"))
+                groups |= {own, *own.parents}
     return groups
 
 

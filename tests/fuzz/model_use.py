@@ -14,6 +14,7 @@ from treekiln.compiler import reference
 from treekiln.compiler.compiled import ENGINES, CompiledForest
 
 N_DISTINCT_ROWS, MAX_CELLS = 5, 1 << 20
+MAX_TABLE_COLUMNS = 1000  # Reading a wider table would use up the time that is allowed for the model.
 
 
 def load_and_use(content):
@@ -28,8 +29,11 @@ def load_and_use(content):
     with suppress(tk.TreekilnError):
         model.warm()
     rows = [[_cell(rng, column) for column in model.schema.columns] for _ in range(3)]
-    forms = [lambda: rows, lambda: np.resize(AWKWARD, np.shape(rows)), lambda: _table(model.feature_names, rows)]
-    X, categories = rng.choice(forms)(), rng.choice([None, "codes", "values"])
+    tables = [_table(model.feature_names, rows)] if len(rows[0]) <= MAX_TABLE_COLUMNS else []
+    X, categories = (
+        rng.choice([rows, np.resize(AWKWARD, np.shape(rows)), *tables]),
+        rng.choice([None, "codes", "values"]),
+    )
     for output in ("value", rng.choice(["raw", "label", "leaf"])):
         with suppress(tk.TreekilnError):
             assert len(model.predict(X, output, categories=categories)) == len(rows)
