@@ -77,6 +77,17 @@ def test_from_an_uploaded_csv_to_a_prediction(page, http):
     assert http.post(command[1], content=command[-1]).json()["predictions"] == [chance]
 
 
+def test_a_dropped_file_over_the_request_limit_is_previewed_by_its_first_whole_rows(page):
+    visit(page, "train")
+    drop = """(zone) => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File(["size,note\\n", `1,"${"line\\n".repeat(199)}"\\n`.repeat(6000)], "long.csv"));
+      zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    page.get_by_text("Drop a table here").evaluate(drop)
+    expect(card(page, "Table")).to_contain_text("6 MB · 2 columns, judged by 3,999 rows")
+
+
 def test_a_running_job_shows_its_curves_and_can_be_cancelled(page, http):
     visit(page, "train")
     choose(page, "endless.csv", customers(20_000))

@@ -132,7 +132,7 @@ function lossOption({ train_loss, valid_loss }) {
     yAxis: yAxis("RMSE", { min: 0 }),
     series: [
       line("training", byRound(train_loss), palette.teal),
-      line("validation", byRound(valid_loss), palette.ember),
+      line("validation", byRound(valid_loss), palette.ember, { dash: "dashed" }),
     ],
   };
 }
