@@ -4,18 +4,17 @@ from typing import Any
 
 from treekiln.core import metrics
 from treekiln.core.errors import ParameterError
+from treekiln.core.tables.parts import parts_of
+from treekiln.core.tables.targets import read_more_targets
 from treekiln.diagnosis import diagnose
 from treekiln.model import Model
+from treekiln.training_data import open_data
 
 MAX_ROWS, MAX_VALUES = 100_000, 1 << 24
 
 
 def check_up(model: Model, data: Any, target: str | None, threads: int) -> dict[str, Any]:
     """The diagnosis, with `metrics`."""
-    from treekiln.core.tables.parts import parts_of  # Arrow is slow to load, and a server starts without it.
-    from treekiln.core.tables.targets import read_more_targets
-    from treekiln.training_data import open_data
-
     if model.task == "ranking" or (model.classes is None and model.forest.n_outputs > 1):
         problem = "This model ranks rows or has several outputs, so it has neither probabilities nor residuals."
         raise ParameterError(f"{problem} Choose a classifier or a regressor.", "model")

@@ -1,12 +1,10 @@
 """Look into a table, a job, a model and the traffic. None of these routes changes anything."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from treekiln.checkup import check_up
 from treekiln.preview import Preview, preview
 from treekiln.service import openapi
 from treekiln.service.bodies import read_body
@@ -59,7 +57,13 @@ async def diagnose_model(
 ) -> Response:
     """Metrics on the first rows of a labelled table, with a classifier's reliability or a regressor's residuals."""
     _, model = await find_model(service, ref)
-    return await _answer_from_table(request, service, partial(check_up, model, target=target, threads=1))
+
+    def check(table: bytes) -> dict[str, Any]:
+        from treekiln.checkup import check_up  # Arrow is slow to load.
+
+        return check_up(model, table, target, threads=1)
+
+    return await _answer_from_table(request, service, check)
 
 
 @router.get("/traffic", tags=["operations"], response_model=TrafficReply)
