@@ -75,7 +75,7 @@ class Wire(ExitStack):
         pieces = [content[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
         replies = self._exchange(self._connection, pieces, rng)
         for status, headers, body in replies:
-            assert status == 200 or 400 <= status < 500
+            assert status in (200, 307) or 400 <= status < 500  # FastAPI redirects a path that ends in a slash.
             if headers.get_content_type() == "application/json" and body:
                 assert orjson.loads(body).keys() >= ({"error", "code"} if status >= 400 else set())
         if not _is_well_framed(content):
