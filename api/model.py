@@ -9,6 +9,7 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
+from treekiln.cluster import is_dask
 from treekiln.compiler.compiled import CompiledForest
 from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
 from treekiln.core.cells import rows_counted_from
@@ -94,7 +95,14 @@ class Model:
 
         `device="cuda"` scores on a GPU, with the same result. It also takes a device array, such as CuPy's, and then
         returns one. docs/gpu.md has more. `reading` are options such as `date_order`, which docs/tables.md lists.
+        A Dask frame or array gives a lazy one, scored a partition at a time.
         """
+        if type(X) is not np.ndarray and is_dask(X):
+            from treekiln.cluster.prediction import predict_lazily  # It loads Arrow.
+
+            options = {"output": output, "threads": threads, "engine": engine, "categories": categories}
+            beside = {"on_features": on_features, "offset": offset, "exposure": exposure}
+            return cast(Array, predict_lazily(self, X, options | {"device": device} | reading, beside))
         if reading:
             X = described(X, parse_dialect(reading))
         compiled = self._compiled if device == "cpu" else self._on_gpu(device)
@@ -240,7 +248,7 @@ class Model:
         return "poisson" if self.forest.link == "exp" else "regression"
 
     @property
-    def loss_parameters(self) -> dict[str, float]:
+    def loss_parameters(self) -> dict[str, Any]:
         recorded = self.training.get("params") or {}
         return {name: recorded[name] for name in LOSS_PARAMETERS if isinstance(recorded.get(name), float)}
 

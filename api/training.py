@@ -5,6 +5,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from treekiln.cluster import is_dask
+from treekiln.cluster.arguments import train_on
+from treekiln.cluster.options import check_options
+from treekiln.cluster.shared_table import rows_numbered
 from treekiln.core.aliases import Array
 from treekiln.core.dialect import described, take_dialect
 from treekiln.core.errors import DataError, LimitError, ParameterError, quote
@@ -12,15 +16,15 @@ from treekiln.core.params import Params, check_objective, parse_params
 from treekiln.core.progress import Callback
 from treekiln.core.schema import Schema
 from treekiln.core.tables.encoding import FeatureBatches
-from treekiln.core.tables.targets import Target, class_factors, read_flags, read_more_targets, read_target, read_times
+from treekiln.core.tables.targets import Target, class_factors, read_flags
 from treekiln.model import Model, load
 from treekiln.trainer.edges import Features, dense_columns
 from treekiln.trainer.fitting import fit
 from treekiln.trainer.objectives import LOSSES
 from treekiln.trainer.training_set import TrainingSet, selected
-from treekiln.training_data import Data, offset_roles, open_data, open_validation, target_of
+from treekiln.training_data import Data, offset_roles, open_data, target_of, validation_roles
 from treekiln.training_inputs import describe_inputs, infer_schema, kept_schema, listed
-from treekiln.training_report import write_report
+from treekiln.training_report import log_warnings, write_report
 
 MAX_LOG_OFFSET = 50
 
@@ -39,6 +43,7 @@ def train(
     time: Any = None,
     init_model: Any = None,
     callback: Callback | None = None,
+    cluster: Any = None,
     **params: Any,
 ) -> Model:
     """Train a model on an array, a table, a list of rows or a file. docs/training.md lists the parameters.
@@ -51,12 +56,37 @@ def train(
     or the name of a column that flags the validation rows. Text columns are categories; `categorical` names (or
     numbers) further ones. `init_model` is a model to add trees to. `callback` is told of each round, and ends
     training by returning True. Among the `params` may be the options for reading a table, such as `date_order`.
+    `cluster` is a Dask client or a scheduler's address to train on; see docs/cluster.md.
     """
-    job = Job(X, y, weight, group, valid, categorical, target, offset, exposure, time, init_model, **params)
-    check_holdout(job.params, valid is not None)
-    model = job.fit(job.rows, job.params, callback)
-    model.training["report"] = write_report(model, job.rows, job.features)
+    if not (callback is None or callable(callback)):
+        raise ParameterError(f"`callback` is {quote(callback)}. Give one function.", "callback")
+    if cluster is not None or is_dask(X):
+        roles = {"y": y, "target": target, "weight": weight, "group": group, "offset": offset, "exposure": exposure}
+        options = {"X": X, "time": time, "categorical": categorical, "init_model": init_model, "valid": valid}
+        model = _train_on_cluster(cluster, roles, options, params, callback)
+    else:
+        job = Job(X, y, weight, group, valid, categorical, target, offset, exposure, time, init_model, **params)
+        check_holdout(job.params, valid is not None)
+        model = job.fit_and_report(job.rows, job.params, callback)
+    log_warnings(model)
     return model
+
+
+def _train_on_cluster(
+    cluster: Any, roles: dict[str, Any], options: dict[str, Any], given: dict[str, Any], callback: Callback | None
+) -> Model:
+    """Each worker runs a `Job` on its rows. What needs no rows to be refused is refused here."""
+    is_custom, target = callable(given.get("objective")), target_of(roles["y"], roles["target"])
+    dialect = take_dialect(given)
+    params = parse_params(given | {"objective": None} if is_custom else given)
+    check_options(params, is_custom)
+    check_holdout(params, options["valid"] is not None)
+    if not isinstance(options["valid"], str | None):
+        table, own = validation_roles(options["valid"], roles | {"y": None, "target": target})
+        options["valid"] = {"X": table, "y": own.pop("target", None), **own}
+    if options["init_model"] is not None:
+        options["init_model"] = load(options["init_model"])
+    return cast(Model, train_on(cluster, Job, roles | options | given, dialect, callback))
 
 
 def check_holdout(params: Params, has_valid: bool) -> None:
@@ -98,7 +128,8 @@ class Job:
             )
         ]
         if valid is not None and not isinstance(valid, str):
-            tables.append(open_validation(valid, roles, dialect))
+            table, own = validation_roles(valid, roles)
+            tables.append(open_data(described(table, dialect), own))
 
         first = tables[0]
         _check_split(params, "group" in first.roles, time is not None)
@@ -111,32 +142,36 @@ class Job:
         self._check_objective(labels.objective, schema, tables)
         name = first.roles["target"].name if y is None or isinstance(y, str) else schema.target
         self.schema = schema.model_copy(update={"classes": labels.classes, "target": name})
-        self.source, parts = first.features, [FeatureBatches(schema, each.features) for each in tables]
+        self.source, parts = first.features, [_batches_of(schema, each) for each in tables]
         self.features = parts[0]
-        more = [read_more_targets(each.roles["target"], labels.objective, labels.classes) for each in tables[1:]]
+        more = [each.more_targets(labels.objective, labels.classes) for each in tables[1:]]
         n_rows, inputs = sum(each.n_rows for each in tables), describe_inputs(schema, parts, params)
         factors = None if params.class_weight is None else class_factors(params.class_weight, labels.classes or ())
         is_later = np.pad(np.zeros(first.n_rows, bool), (0, n_rows - first.n_rows), constant_values=True)
+        with first.reading():
+            is_valid = read_flags(first.roles["valid"]) if "valid" in first.roles else is_later
+        with rows_numbered(row_numbers := _row_numbers_of(tables)):
+            start = self._starting_scores(parts, inputs.features)
         self.rows = TrainingSet(
             inputs=inputs,
             objective=labels.objective,
             n_classes=len(labels.classes or ()),
             target=_joined([labels.values, *more]),
             weights=_joined([each.weights() for each in tables]),
-            is_valid=read_flags(first.roles["valid"]) if "valid" in first.roles else is_later,
+            is_valid=is_valid,
             groups=_groups_of(tables),
             times=_times_of(first, params, n_rows),
             class_factors=factors,
-            start=self._starting_scores(parts, inputs.features),
+            start=start,
             first_round=self._earlier.n_trees // self._earlier.forest.n_outputs if self._earlier else None,
             custom=custom,
+            team=first.team,
+            row_numbers=row_numbers,
         )
         self._check_rows(valid is not None)
 
     def fit(self, rows: TrainingSet, params: Params, callback: Callback | None = None) -> Model:
-        if not (callback is None or callable(callback)):
-            raise ParameterError(f"`callback` is {quote(callback)}. Give one function.", "callback")
-        if not rows.in_training.any():
+        if not rows.team.any(rows.in_training.any()):
             cure = "Give some rows a weight above zero and keep them out of `valid`."
             raise DataError(f"No row is left to train on. {cure}")
         try:
@@ -148,8 +183,14 @@ class Job:
         fields = {name: getattr(self.schema, name) for name in Schema.model_fields}  # A copy would keep stale caches.
         return Model(forest, Schema(**fields | {"derived": (*self.schema.derived, *statistics)}), report)
 
+    def fit_and_report(self, rows: TrainingSet, params: Params, callback: Callback | None) -> Model:
+        model = self.fit(rows, params, callback)
+        if rows.team.rank == 0:
+            model.training["report"] = write_report(model, rows, self.features)
+        return model
+
     def _read_target(self, data: Data, objective: str) -> Target:
-        earlier, cells = self._earlier, data.roles["target"]
+        earlier = self._earlier
         if earlier and objective in ("auto", earlier.objective) and earlier.objective != "custom":
             objective = earlier.objective
             self._inherit(earlier)
@@ -158,9 +199,9 @@ class Job:
         elif objective == "auto" and "group" in data.roles and self.params.split is None:
             objective = "lambdarank"
         if earlier is None:
-            return read_target(cells, objective, self.params.positive_class)
+            return data.target(objective, self.params.positive_class)
         _check_earlier(earlier, objective)
-        return Target(objective, earlier.schema.classes, read_more_targets(cells, objective, earlier.schema.classes))
+        return Target(objective, earlier.schema.classes, data.more_targets(objective, earlier.schema.classes))
 
     def _inherit(self, earlier: Model) -> None:
         """The same objective comes with its own parameter."""
@@ -189,10 +230,9 @@ class Job:
 
     def _check_rows(self, has_valid: bool) -> None:
         rows, schema = self.rows, self.schema
-        if has_valid and not rows.weights[rows.is_valid].any():
+        if has_valid and not rows.team.any(rows.weights[rows.is_valid].any()):
             raise DataError("No row is left to validate on. Give `valid` some rows of positive weight.", "valid")
-        taught = selected(rows.target, rows.in_training)
-        if rows.n_classes and len(taught) and not np.ptp(taught):
+        if rows.n_classes and len(set(rows.team.span(selected(rows.target, rows.in_training)))) == 1:
             problem = "Only one class is left to train on, without the validation rows and those of weight zero."
             raise DataError(f"{problem} A classifier needs rows of at least two classes.", schema.target or "y")
         if (
@@ -207,6 +247,19 @@ class Job:
 
 def _joined(parts: list[Array]) -> Array:
     return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def _batches_of(schema: Schema, data: Data) -> FeatureBatches:
+    with data.reading():
+        return FeatureBatches(schema, data.features)
+
+
+def _row_numbers_of(tables: list[Data]) -> Array | None:
+    """A validation table's rows come after the others."""
+    first = tables[0]
+    if first.row_numbers is None:
+        return None
+    return _joined([first.row_numbers, *(first.team.add(first.n_rows) + each.places() for each in tables[1:])])
 
 
 def _check_split(params: Params, has_groups: bool, has_times: bool) -> None:
@@ -240,11 +293,12 @@ def _groups_of(tables: list[Data]) -> Array | None:
         return None
     for each in tables[1:]:
         more = each.groups()
-        groups = np.concatenate([groups, groups.max() + 1 + (np.arange(each.n_rows) if more is None else more)])
+        n_groups = int(each.team.span(groups)[1]) + 1
+        groups = np.concatenate([groups, n_groups + (each.places() if more is None else more)])
     return groups
 
 
 def _times_of(data: Data, params: Params, n_rows: int) -> Array | None:
-    if "time" in data.roles:
-        return np.pad(read_times(data.roles["time"]), (0, n_rows - data.n_rows))
-    return np.arange(n_rows) if params.split == "last" else None
+    if "time" not in data.roles and params.split != "last":
+        return None
+    return np.pad(data.times() if "time" in data.roles else data.places(), (0, n_rows - data.n_rows))

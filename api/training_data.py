@@ -2,22 +2,34 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treekiln.core.aliases import Array
-from treekiln.core.dialect import Dialect, described
+from treekiln.cluster.shared_table import SharedTable, rows_numbered
+from treekiln.cluster.summaries import agree_on_column, agree_on_target, agree_on_times, number_groups
+from treekiln.core.aliases import Array, Label
 from treekiln.core.errors import DataError, LimitError, ParameterError, listing, quote
-from treekiln.core.schema import Schema, find_columns, fold_name, generated_name
+from treekiln.core.schema import Column, Schema, find_columns, fold_name, generated_name
+from treekiln.core.tables.inference import infer_column
 from treekiln.core.tables.libsvm import LABEL, QUERY, Libsvm
 from treekiln.core.tables.long_files import open_for_training
 from treekiln.core.tables.numerals import numbers_of
 from treekiln.core.tables.sources import Source, as_table, n_rows_of, with_column
 from treekiln.core.tables.table import Cells, Table, cells_of
-from treekiln.core.tables.targets import read_groups, read_weights, vector_cells
+from treekiln.core.tables.targets import (
+    Target,
+    read_groups,
+    read_more_targets,
+    read_target,
+    read_times,
+    read_weights,
+    vector_cells,
+)
+from treekiln.core.team import ALONE, Team
 
 MAX_ROWS = 1 << 30
 OFFSET_ROLES = ("offset", "exposure")
@@ -32,12 +44,51 @@ class Data(NamedTuple):
     def n_rows(self) -> int:
         return n_rows_of(self.features)
 
+    @property
+    def team(self) -> Team:
+        return self.features.team if isinstance(self.features, SharedTable) else ALONE
+
+    @property
+    def row_numbers(self) -> Array | None:
+        """On a cluster, the rows' places in the whole table."""
+        return self.features.row_numbers if isinstance(self.features, SharedTable) else None
+
+    def places(self) -> Array:
+        return np.arange(self.n_rows) if self.row_numbers is None else self.row_numbers
+
+    def reading(self) -> AbstractContextManager[None]:
+        """For whatever may find fault with a row."""
+        return rows_numbered(self.row_numbers)
+
+    def column(self, cells: Cells, categorical: bool) -> Column:
+        source = self.features
+        return (
+            agree_on_column(source, cells, categorical)
+            if isinstance(source, SharedTable)
+            else infer_column(cells, categorical)
+        )
+
+    def target(self, objective: str, positive_class: Label | None) -> Target:
+        source, arguments = self.features, (self.roles["target"], objective, positive_class)
+        return agree_on_target(source, *arguments) if isinstance(source, SharedTable) else read_target(*arguments)
+
+    def more_targets(self, objective: str, classes: Sequence[Label] | None) -> Array:
+        with self.reading():
+            return read_more_targets(self.roles["target"], objective, classes)
+
+    def times(self) -> Array:
+        source, cells = self.features, self.roles["time"]
+        return agree_on_times(source, cells) if isinstance(source, SharedTable) else read_times(cells)
+
     def weights(self) -> Array:
         """Read-only, if none were given."""
-        return read_weights(self.roles["weight"]) if "weight" in self.roles else np.broadcast_to(1.0, self.n_rows)
+        with self.reading():
+            return read_weights(self.roles["weight"]) if "weight" in self.roles else np.broadcast_to(1.0, self.n_rows)
 
     def groups(self) -> Array | None:
-        return read_groups(self.roles["group"]) if "group" in self.roles else None
+        if (cells := self.roles.get("group")) is None:
+            return None
+        return number_groups(self.features, cells) if isinstance(self.features, SharedTable) else read_groups(cells)
 
 
 def target_of(y: Any, target: Any) -> Any:
@@ -74,13 +125,16 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = (), mar
     named = {role: name for role, name in given.items() if isinstance(name, str)}
     expected = [name for role, name in named.items() if role != "valid"] + [*inputs]
     source = open_for_training(table, expected, [*named.values(), *marked])
-    n_rows = n_rows_of(source)
+    unread = Data(source, {})
+    n_rows = unread.team.add(unread.n_rows)
     if n_rows == 0:
         raise DataError("The table has no rows. Give at least one row below the header.")
     if n_rows > MAX_ROWS:
         raise LimitError(f"The table has {n_rows} rows, and the limit is {MAX_ROWS}. Train on a sample.")
     roles = {
-        role: vector_cells("y" if role == "target" else role, _per_row(role, values, n_rows), n_rows)
+        role: values
+        if isinstance(values, Cells)
+        else vector_cells("y" if role == "target" else role, _per_row(role, values, n_rows), n_rows)
         for role, values in given.items()
         if values is not None and role not in named
     }
@@ -92,12 +146,13 @@ def open_data(table: Any, given: dict[str, Any], inputs: Sequence[str] = (), mar
         raise _needs_one_target()
     for role in OFFSET_ROLES:
         if role in roles and role not in named:
-            source = with_column(source, role, numbers_of(roles[role]))
+            with unread.reading():
+                source = with_column(source, role, numbers_of(roles[role]))
     return Data(source, roles)
 
 
-def open_validation(valid: Any, given: dict[str, Any], dialect: Dialect) -> Data:
-    """`given` are the training table's roles. Those that name columns hold for this table too."""
+def validation_roles(valid: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The table and its roles. `given` are the training table's. Those that name columns hold for this table too."""
     if isinstance(valid, list) and len(valid) == 1 and isinstance(valid[0], tuple):  # the peers' eval_set
         valid = valid[0]
     roles = {role: name for role, name in given.items() if isinstance(name, str) and role != "time"}
@@ -115,7 +170,7 @@ def open_validation(valid: Any, given: dict[str, Any], dialect: Dialect) -> Data
         if (given.get(role) is None) != (roles.get(role) is None):
             cure = f'Give it for both, as in valid={{"X": ..., "y": ..., "{role}": ...}}.'
             raise ParameterError(f"`{role}` is given for only one of the two tables. {cure}", "valid")
-    return open_data(described(table, dialect), roles)
+    return table, roles
 
 
 def _per_row(role: str, values: Any, n_rows: int) -> Any:

@@ -14,7 +14,6 @@ from treekiln.core.params import Params
 from treekiln.core.schema import Column, Schema, find_columns
 from treekiln.core.tables.ahead import map_ahead
 from treekiln.core.tables.encoding import LONG_COLUMN, FeatureBatches
-from treekiln.core.tables.inference import infer_column
 from treekiln.core.tables.libsvm import Libsvm
 from treekiln.core.tables.sources import as_table
 from treekiln.core.tables.table import FileColumn, Table
@@ -46,9 +45,9 @@ def infer_schema(data: Data, categorical: Any) -> Schema:
             return Column(name=names[position])
         if isinstance(cells, FileColumn) and position not in marked:
             return cells.inferred
-        return infer_column(table.cells(position), position in marked)
+        return data.column(table.cells(position), position in marked)
 
-    is_long = isinstance(data.features, Table) and table.n_rows >= LONG_COLUMN
+    is_long = isinstance(data.features, Table) and table.n_rows >= LONG_COLUMN and data.team.size == 1
     columns = tuple((map_ahead if is_long else map)(infer, range(len(names))))
     dates = [position for position, column in enumerate(columns) if column.kind == "date"]
     derived = tuple(DateFeature(column=position, part=part) for position in dates for part in DATE_PARTS)

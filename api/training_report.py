@@ -15,6 +15,7 @@ MAX_COLUMNS = 100  # Those with most gain are checked for leaks.
 MAX_NAMES = 8
 # Of the target's variance, the share that one column explains. For two classes, 0.8 is about 95% accuracy.
 SUSPECT_SHARES = {"classes": 0.8, "numbers": 0.95}
+SUSPICIOUS = "Suspicious:"
 _DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 log = logging.getLogger("treekiln")
@@ -24,9 +25,13 @@ def write_report(model: Model, rows: TrainingSet, features: FeatureBatches) -> l
     """`features` are the first of the `rows`: those of the training table."""
     gains = np.array([feature["gain"] for feature in model.importance()])
     warnings = _leak_warnings(model, rows, features, gains)
-    for warning in warnings if model.schema.named else ():
-        log.warning("%s", warning)
     return [_task(model), *describe_columns(model, gains), _validation(model, rows), *warnings]
+
+
+def log_warnings(model: Model) -> None:
+    for line in model.training["report"] if model.schema.named else ():
+        if line.startswith(SUSPICIOUS):
+            log.warning("%s", line)
 
 
 def _task(model: Model) -> str:
@@ -93,7 +98,7 @@ def _leak_warnings(model: Model, rows: TrainingSet, features: FeatureBatches, ga
     shares = _explained_shares(values, target, bool(rows.n_classes))
     limit = SUSPECT_SHARES["classes" if rows.n_classes else "numbers"]
     return [
-        f"Suspicious: {quote(schema.names[column])} alone explains {share:.0%} of the target. If it is known only "
+        f"{SUSPICIOUS} {quote(schema.names[column])} alone explains {share:.0%} of the target. If it is known only "
         "after the outcome, remove it and train again."
         for column, share in zip(columns, shares, strict=True)
         if share >= limit

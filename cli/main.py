@@ -1,10 +1,12 @@
 """The `treekiln` command. Each command imports what it needs, so that `--help` and mistakes answer at once."""
 
+import glob
 import json
 import logging
 import os
 import sys
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,6 +30,10 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tkm, LightG
 DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="A CSV, Parquet, Arrow, JSON Lines, .xlsx or LIBSVM file.")
 ]
+DataFiles = Annotated[
+    str, typer.Argument(metavar="DATA", help="A table's file. With --cluster, also a pattern or a folder.")
+]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")]
 WORSE_STATUS = 3  # 1 and 2 are errors.
 READING_PANEL = "Reading (needed only where a message asks for one)"
 SERVER_PANEL = "Server (each is also a TREEKILN_* variable)"
@@ -49,7 +55,7 @@ def overview(version: Annotated[bool, typer.Option("--version", callback=_show_v
 @with_options(Params, "Parameters (what is left unset is chosen from the data)")
 def train(
     context: typer.Context,
-    data: DataFile,
+    data: DataFiles,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     target: Annotated[str | None, typer.Option(help="The column to predict. Only a LIBSVM file needs none.")] = None,
     weight: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
@@ -60,16 +66,18 @@ def train(
     init_model: Annotated[Path | None, typer.Option(help="A model file to add trees to.")] = None,
     valid: Annotated[str | None, typer.Option(help="A file of validation rows, or a column that flags them.")] = None,
     categorical: Annotated[list[str] | None, typer.Option(help="Further columns to read as categories: a,b.")] = None,
+    cluster: Cluster = None,
     **params: Any,
 ) -> None:
     """Train a model on a table."""
     from treekiln.cli.progress import progress_bar
 
-    params |= unknown_options([str(data), *context.args])
+    params |= unknown_options([data, *context.args])
     parse_params({name: value for name, value in params.items() if name not in Dialect.model_fields})
-    valid_file = Path(valid) if valid is not None and os.path.isfile(valid) else None  # noqa: PTH113 (never raises)
-    check_output(out, data, valid_file)
+    valid_file = Path(valid) if valid is not None and _names_files(valid, cluster) else None
+    check_output(out, Path(data), valid_file)
     params |= {"target": target, "offset": offset, "exposure": exposure, "time": time, "init_model": init_model}
+    params |= {"cluster": cluster}
     with progress_bar() as show:
         model = tk.train(data, None, weight, group, valid_file or valid, _names(categorical), callback=show, **params)
     _save(model, out)
@@ -79,8 +87,11 @@ def train(
 @with_options(Dialect, READING_PANEL)
 def predict(
     model_file: ModelFile,
-    data: DataFile,
-    out: Annotated[Path | None, typer.Option(help="A CSV or .parquet file.", show_default="standard output")] = None,
+    data: DataFiles,
+    out: Annotated[
+        str | None,
+        typer.Option(help="A CSV or .parquet file; with --cluster, a folder.", show_default="standard output"),
+    ] = None,
     output: Annotated[Output, typer.Option(help="What to give for each row.")] = "value",
     explain: Annotated[bool, typer.Option("--explain", help="Add each feature's SHAP value, and the bias.")] = False,
     categories: Annotated[CategoryNumbers | None, typer.Option(help="What numbers among text categories are.")] = None,
@@ -88,17 +99,25 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(help="Input columns to pass through to the output: id,name.")
     ] = None,
+    cluster: Cluster = None,
     **reading: Any,
 ) -> None:
     """Score a table, and write a line for each of its rows."""
-    from treekiln.cli.predictions import prediction_tables, write_csv, write_parquet
+    from treekiln.cli.predictions import prediction_tables, write_csv, write_parquet, write_partition
 
-    if out is not None:
-        check_output(out, data, model_file)
-    model, rows = tk.load(model_file), described(data, parse_dialect(reading))
-    tables = prediction_tables(model, rows, output, explain, _names(keep), threads=threads, categories=categories)
-    with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
-        (write_parquet if out and out.suffix.lower() == ".parquet" else write_csv)(tables, file)
+    dialect, path = parse_dialect(reading), None if out is None else Path(out)
+    options: dict[str, Any] = {"output": output, "explain": explain, "keep": _names(keep), "categories": categories}
+    if cluster is not None:
+        from treekiln.cluster.prediction import write_parts
+
+        write = partial(write_partition, **options, threads=threads or 1)  # Dask runs a task on each of its threads.
+        write_parts(cluster, tk.load(model_file), data, dialect, out, write)
+        return
+    if path is not None:
+        check_output(path, Path(data), model_file)
+    tables = prediction_tables(tk.load(model_file), described(Path(data), dialect), **options, threads=threads)
+    with nullcontext(sys.stdout.buffer) if path is None else replacing(path) as file:
+        (write_parquet if path and path.suffix.lower() == ".parquet" else write_csv)(tables, file)
 
 
 @app.command()
@@ -183,6 +202,10 @@ for command in (remote.push, remote.promote, remote.rollback, loadtest):
 
 def _names(lists: list[str] | None) -> list[str]:
     return [name for names in lists or () for name in names.split(",") if name]
+
+
+def _names_files(word: str, cluster: str | None) -> bool:
+    return os.path.isfile(word) or bool(cluster and glob.glob(word))  # noqa: PTH113, PTH207 (These never raise.)
 
 
 def _save(model: "tk.Model", out: Path) -> None:

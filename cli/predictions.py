@@ -49,6 +49,11 @@ def write_parquet(tables: Iterator[Any], file: BinaryIO) -> None:
             writer.write_table(table)
 
 
+def write_partition(model: Model, partition: Any, file: BinaryIO, **options: Any) -> None:
+    """On a cluster's worker."""
+    write_parquet(prediction_tables(model, partition, **options), file)
+
+
 def _for_spreadsheets(column: Any) -> Any:
     if column.type not in (pa.string(), pa.large_string()):
         return column

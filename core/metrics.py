@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Truth(NamedTuple):
     quantile: float = 0.5
     tweedie_power: float = 1.5
     huber_delta: float = 1.0
-    team: Team | Any = ALONE  # Its other members have further rows, and metrics are of them all.
-    row_numbers: Array | Any = None  # in the team's whole table
+    team: Team = ALONE  # Its other members have further rows, and metrics are of them all.
+    row_numbers: Array | None = None  # in the team's whole table
 
     def of_rows(self, rows: Array | slice) -> "Truth":
         return self._with_each(lambda values: values[rows])
@@ -134,8 +134,9 @@ def _calibration_error(values: Array, truth: Truth) -> float:
     return sum(each.share * abs(each.predicted - each.observed) for each in reliability(values, truth))
 
 
-def relevance_gains(labels: Array) -> Array:
-    return np.asarray(np.exp2(labels) - 1)
+def relevance_gains(labels: Array, top: Array | float = 0.0) -> Array:
+    """In units of 2**top. A query's unit cancels in its NDCG, and its top grade is one that cannot overflow."""
+    return np.asarray(np.exp2(labels - top) - np.exp2(-top))
 
 
 def _ndcg(values: Array, truth: Truth, k: int) -> float:
@@ -144,7 +145,10 @@ def _ndcg(values: Array, truth: Truth, k: int) -> float:
     meeting = meet_by_group(truth.team, queries, truth.row_numbers)
     values, truth = meeting.bring(values), truth._replace(groups=queries).at(meeting)
     groups = np.unique(np.asarray(truth.groups), return_inverse=True)[1]
-    gains, sizes, grouped = relevance_gains(truth.target), np.bincount(groups), np.sort(groups)
+    sizes, grouped = np.bincount(groups), np.sort(groups)
+    top_grades = np.zeros(len(sizes))
+    np.maximum.at(top_grades, groups, truth.target)
+    gains = relevance_gains(truth.target, top_grades[groups])
     places = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[grouped]
     discounts = np.where(places < k, 1 / np.log2(places + 2), 0)
     ideal = np.bincount(grouped, gains[np.lexsort((-gains, groups))] * discounts)

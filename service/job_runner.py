@@ -70,6 +70,8 @@ class JobRunner(threading.Thread):
         """Return the error as JSON, or {} once the model is written."""
         stated = self._settings.max_job_mb
         budget = stated * MIB if stated else self._process.memory_bytes() + FREE_SHARE * free_bytes()
+        # Only the settings name a cluster: a caller who could would have the server run whatever that one sends.
+        order = order | {"arguments": order["arguments"] | {"cluster": self._settings.cluster}}
         for message in self._process.run(order):
             if message is not None and "progress" not in message:
                 return message

@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     max_upload_mb: int = Field(2048, ge=1, description="The largest training table, in MiB.")
     max_model_mb: int = Field(256, ge=1, description="The largest model file, in MiB.")
     max_job_mb: int | None = Field(None, ge=1, description="Memory for a training job. Unset, what is free.")
+    cluster: str | None = Field(None, description="The address of a Dask scheduler on which to run training jobs.")
     max_queued_jobs: int = Field(16, ge=1, description="Unfinished training jobs, at most.")
     max_pending: int = Field(64, ge=1, description="Large requests in progress in one process, at most.")
 

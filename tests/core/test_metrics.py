@@ -113,3 +113,8 @@ def test_means_over_pieces_match_scikit_learn_for_any_thread_count():
         "n_rows": 150_000,
     }
     assert one == three == pytest.approx(expected, rel=1e-12)
+
+
+def test_ndcg_of_grades_whose_gains_would_overflow():
+    truth = Truth(np.array([0.0, 2000]), np.ones(2), np.zeros(2, int))
+    assert measure("ndcg@10", np.array([1.0, 0]), truth) == pytest.approx(1 / np.log2(3))
