@@ -20,12 +20,24 @@ def is_binary(head: bytes) -> bool:
     return is_parquet or head.startswith((ARROW_FILE, ARROW_STREAM, _NPY))
 
 
-def read(content: bytes) -> Any:
+def read(content: bytes, is_training: bool) -> Any:
+    """Prediction leaves out a Parquet file's lists and structs: no model reads them, and their size is unknown."""
     with reporting_damage():
         if content.startswith(_NPY):
             return np.load(io.BytesIO(content), allow_pickle=False)
         reader = _open(content, pa.BufferReader(content))
-        return _checked(reader.read() if content.startswith(PARQUET) else reader.read_all())
+        if not content.startswith(PARQUET):
+            return _checked(reader.read_all())
+        flat = flat_names(reader)
+        return _checked(reader.read(None if is_training or len(flat) == len(reader.schema) else flat))
+
+
+def flat_names(parquet_file: Any) -> list[str]:
+    schema = parquet_file.schema
+    columns = list(map(schema.column, range(len(schema))))
+    nested = {each.path for each in columns if each.max_repetition_level or each.path != each.name}
+    roots = nested | {path.partition(".")[0] for path in nested}
+    return [each.path for each in columns if each.path not in roots]
 
 
 def column_names(head: bytes, path: Path) -> list[str] | None:

@@ -74,8 +74,8 @@ def _reader_of(head: bytes) -> Reader:
     return read_csv
 
 
-def _read_binary(content: bytes, _: Wanted) -> Any:
-    return binary_files.read(content)
+def _read_binary(content: bytes, wanted: Wanted) -> Any:
+    return binary_files.read(content, wanted.is_training)
 
 
 @contextmanager

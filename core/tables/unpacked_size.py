@@ -5,7 +5,6 @@ import re
 import struct
 import zipfile
 from collections.abc import Iterator
-from itertools import cycle
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from flatbuffers.table import Table
 
 from treekiln.core.errors import LimitError
-from treekiln.core.tables.binary_files import ARROW_FILE, ARROW_STREAM, PARQUET, is_binary, reporting_damage
+from treekiln.core.tables.binary_files import ARROW_FILE, ARROW_STREAM, PARQUET, flat_names, is_binary, reporting_damage
 from treekiln.core.tables.spreadsheet import ZIP
 
 # Offsets in the vtables of Arrow's Message, DictionaryBatch and RecordBatch.
@@ -52,16 +51,16 @@ def _workbook_size(content: bytes, max_bytes: int) -> int:
 
 
 def _parquet_size(content: Any, max_bytes: int) -> int:
+    """`RowGroupMetaData.column` is never called: on a damaged footer it aborts the process."""
     import pyarrow.parquet as parquet
 
-    metadata = parquet.read_metadata(pa.BufferReader(content))
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
-    widths = [max(4, metadata.schema.column(column).length) for column in range(metadata.num_columns)]
-    size = sum(
-        max(chunk.total_uncompressed_size, width * chunk.num_values) for chunk, width in zip(chunks, cycle(widths))
-    )
-    texts = list({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
+    file = parquet.ParquetFile(pa.BufferReader(content))
+    flat = set(flat_names(file))
+    columns = [each for each in map(file.schema.column, range(len(file.schema))) if each.path in flat]
+    row_bytes = sum(max(4, column.length) for column in columns)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    size = sum(max(group.total_byte_size, row_bytes * group.num_rows, 0) for group in groups)
+    texts = [column.path for column in columns if column.physical_type == "BYTE_ARRAY"]
     if size > max_bytes or not texts:
         return size
     return max(size, _spelt_out(parquet.ParquetFile(pa.BufferReader(content), read_dictionary=texts).read(texts)))
