@@ -88,7 +88,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Frames, and arrays that hold text, go to the model as they are."""
         is_frame = hasattr(X, "columns")
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         if is_frame and not reset and set(X.columns) == set(names := list(getattr(self, "feature_names_in_", ()))):
             X = X if list(X.columns) == names else X[names]  # scikit-learn would refuse another order.
         if not is_frame and not hasattr(X, "tocsr") and np.asarray(X).dtype.kind in "OU":

@@ -22,6 +22,5 @@ def make_customers(n_rows: int = 5000) -> list[dict[str, Any]]:
 def first_request(url: str, needs_key: bool) -> str:
     key = ' -H "Authorization: Bearer $TREEKILN_API_KEY"' if needs_key else ""
     body = json.dumps({"model": NAME, "rows": [FIRST_ROW]})
-    return (
-        f"\nAsk it from another terminal:\n\n  curl {url}/predict{key} -d '{body}'\n\nMore at {url}/docs. Ctrl-C stops."
-    )
+    request = f"curl {url}/predict{key} -d '{body}'"
+    return f"\nOpen {url} in a browser, or ask it from another terminal:\n\n  {request}\n\nCtrl-C stops."

@@ -16,6 +16,7 @@ import treekiln as tk
 from treekiln.cli import remote, reports
 from treekiln.cli.loadtest.command import loadtest
 from treekiln.cli.options import COLLECTS_UNKNOWN, check_output, unknown_options, with_options
+from treekiln.cli.startup import hurry
 from treekiln.core.aliases import CategoryNumbers, Output, Rounds
 from treekiln.core.dialect import Dialect, described, parse_dialect
 from treekiln.core.errors import ParameterError, quote
@@ -230,6 +231,7 @@ def _named_files(arguments: list[str]) -> dict[str, bytes]:
 
 
 def main() -> None:
+    hurry(sys.argv[1:])
     log = logging.getLogger("treekiln")
     log.setLevel(logging.INFO)
     log.addHandler(_CurrentStderr())

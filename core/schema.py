@@ -137,6 +137,11 @@ class Schema(Frozen):
         return all(column.kind == "number" for column in self.columns)
 
     @cached_property
+    def all_plain_numbers(self) -> bool:
+        """And its training file never wrote a thousand as 1.000."""
+        return self.all_numbers and all(column.number_style != "1.234,5" for column in self.columns)
+
+    @cached_property
     def owners(self) -> list[tuple[int, ...]]:
         """For each feature, the columns that share the credit for it."""
         own = [(column,) for column in range(len(self.columns))]

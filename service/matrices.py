@@ -1,7 +1,8 @@
-"""Take a `.npy` file or an Arrow stream of plain numbers as a matrix. Other bodies are left to the table reader."""
+"""Take `.npy`, an Arrow stream or a short CSV of plain numbers as a matrix. Others are left to the table reader."""
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,9 +14,11 @@ import numpy as np
 from treekiln.core.aliases import Array
 from treekiln.core.jit import NATIVE_FLOATS
 from treekiln.core.schema import Schema
+from treekiln.service.admission import SMALL_BODY_BYTES
 
 NPY, ARROW_STREAM = STARTS = b"\x93NUMPY\x01\x00", b"\xff\xff\xff\xff"
 MAX_HEADER_BYTES = 1 << 16
+_PLAIN_CSV = re.compile(rb"[A-Za-z_][\w.]*(?:,[A-Za-z_][\w.]*)*+(?:\r?\n,*+[-+.0-9][-+.0-9eE,]*+)++(?:\r?\n)?")
 _END_OF_STREAM = ARROW_STREAM + bytes(4)
 
 
@@ -29,7 +32,7 @@ class NamedMatrix:
         return len(self.matrix)
 
     def suits(self, schema: Schema) -> bool:
-        return schema.all_numbers and (self.names == schema.names or set(self.names).issuperset(schema.names))
+        return schema.all_plain_numbers and (self.names == schema.names or set(self.names).issuperset(schema.names))
 
     def rows_for(self, schema: Schema) -> Array | bytes:
         if not self.suits(schema):
@@ -44,9 +47,18 @@ def as_matrix(content: bytes) -> Array | NamedMatrix | bytes:
     try:
         if content.startswith(NPY):
             return _from_npy(content)
-        return _from_arrow(content) if content.startswith(ARROW_STREAM) else content
+        return _from_arrow(content) if content.startswith(ARROW_STREAM) else _from_csv(content)
     except Exception:  # The table reader knows more forms, and says what is wrong.
         return content
+
+
+def _from_csv(content: bytes) -> NamedMatrix | bytes:
+    if len(content) > SMALL_BODY_BYTES or not _PLAIN_CSV.fullmatch(content):
+        return content
+    header, *lines = content.splitlines()
+    names, rows = header.decode().split(","), [[float(cell or "nan") for cell in line.split(b",")] for line in lines]
+    matrix = np.array(rows).reshape(len(rows), len(names))
+    return NamedMatrix(names, matrix, content) if len(set(names)) == len(names) else content
 
 
 def _from_npy(content: bytes) -> Array | bytes:

@@ -75,7 +75,7 @@ def running(name, models, cores, **variables):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         port = free_port()
         command, probe = COMMANDS[name](models, Path(folder), port)
-        variables |= {"MODEL_FILE": str(models["m"]), "OMP_NUM_THREADS": "1"}
+        variables |= {"MODEL_FILE": str(models["m"]), "OMP_NUM_THREADS": str(len(cores))}
         variables |= {"BENTOML_DO_NOT_TRACK": "true", "BENTOML_HOME": folder}
         options = {"env": os.environ | variables, "cwd": folder, "stdout": log, "stderr": log}
         with subprocess.Popen(on_cores(cores, command), **options) as process:

@@ -16,14 +16,14 @@ from treekiln.core.tables.ahead import map_ahead
 from treekiln.core.tables.csv_layout import HEAD_BYTES, NARROW, Layout, Wanted, decoded, find_layout
 from treekiln.core.tables.table import Table
 
-PART_BYTES = 1 << 23
+PART_BYTES = 1 << 22
 LAST_QUOTES = 1000  # among which one that ends a cell is looked for
 
 
 def read_csv(data: bytes, wanted: Wanted) -> Table:
     """Every cell is read as text, except where `wanted.floats` are all plain numbers."""
     layout = find_layout(data, wanted)
-    return next(_tables([data[layout.data_start :]], layout, wanted, threaded=True))
+    return next(_tables([data[layout.data_start :]], layout, wanted, threaded=len(data) > HEAD_BYTES))
 
 
 def stream_csv(head: bytes, rest: BinaryIO, wanted: Wanted) -> Iterator[Table]:

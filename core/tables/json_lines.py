@@ -10,7 +10,7 @@ import pyarrow as pa
 from treekiln.core.errors import DataError, quote
 from treekiln.core.tables.csv_layout import decoded
 
-SAMPLE_LINES = 1000
+SAMPLE_LINES = (50, 10_000)  # The second is for columns that start with nulls.
 LONG_ID = 1 << 40  # Beside such integers, some may be too long for a float.
 
 
@@ -22,9 +22,12 @@ def read_json(content: bytes) -> Any:
         return _parse(content, "The file")
     lines = ((number, line) for number, line in enumerate(io.BytesIO(content), 1) if not line.isspace())
     rows = (_parse(line, f"Line {number}") for number, line in lines)
-    first = list(islice(rows, SAMPLE_LINES))
-    table = _as_regular_table(content, first) if len(first) == SAMPLE_LINES else None
-    return [*first, *rows] if table is None else table
+    first: list[Any] = []
+    for size in SAMPLE_LINES:
+        first += islice(rows, size - len(first))
+        if len(first) == size and (table := _as_regular_table(content, first)) is not None:
+            return table
+    return [*first, *rows]
 
 
 def _parse(text: bytes, what: str) -> Any:

@@ -17,6 +17,7 @@ from treekiln.core.schema import Column, NumberStyle
 from treekiln.core.tables.table import Cells
 
 FIRST_CELLS = 64
+FEW_CELLS = 8  # Reading each is quicker than a call to Arrow.
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPED = rf"[1-9][0-9]{{0,2}}(?:[{_SPACES}][0-9]{{3}})+"
 _SIGN, _EXPONENT = r"\s*[-+\N{MINUS SIGN}]?", r"(?:[eE][-+]?[0-9]+)?\s*"
@@ -38,7 +39,7 @@ _MAX_NUMBER_LENGTH = 400
 def numbers_of(cells: Cells, column: Column | None = None) -> Array:
     """`column` is the model's, which knows how its training file wrote numbers."""
     mark = decimal_mark(cells, column.number_style if column else None)
-    floats = plain_numbers(cells, mark)
+    floats = None if cells.is_text and len(cells.stored) <= FEW_CELLS else plain_numbers(cells, mark)
     return cells.read_floats(number_reader(mark, column)) if floats is None else floats
 
 

@@ -1,11 +1,14 @@
 """Read a sheet of an `.xlsx` file. It is written out as CSV, so that its header and cells follow the same rules."""
 
-import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import pairwise
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
 
 from treekiln.core.errors import DataError, LimitError, listing, quote
 from treekiln.core.schema import fold_name
@@ -16,6 +19,7 @@ from treekiln.core.tables.table import Table
 
 ZIP = b"PK\x03\x04"
 MAX_TEXT = 1 << 31
+TOP_ROWS, PART_ROWS = 10, 10_000
 
 
 def read_spreadsheet(content: bytes, wanted: Wanted) -> Table:
@@ -47,24 +51,35 @@ def _with_most_names(sheets: Iterable[Any], wanted: Wanted) -> tuple[list[str], 
         top = sheet.to_python(nrows=HEAD_ROWS)
         count = len(names & {fold_name(cell) for row in top for cell in row if type(cell) is str}) if top else -2
         if count > most:
-            best, most, rows = [], count, sheet.to_python(preserve_errors=True)
+            best, most, rows = [], count, sheet.to_python(preserve_errors=True, empty_as_none=True)
         if count == most:
             best.append(sheet.name)
     return best, rows
 
 
 def _as_csv(rows: list[list[Any]]) -> bytes:
-    text = io.StringIO()
-    writer, remaining = csv.writer(text), (list(map(_spelt, row)) for row in rows)
-    while part := list(islice(remaining, 1000)):
-        writer.writerows(part)
-        if text.tell() > MAX_TEXT:
+    """Below its title and header, a column is mostly of one type, which Arrow writes far sooner."""
+    file = io.BytesIO()
+    for start, stop in pairwise([0, *range(TOP_ROWS, len(rows), PART_ROWS), len(rows)]):
+        columns = list(map(_as_column, zip(*rows[start:stop], strict=True)))
+        pyarrow.csv.write_csv(pa.table(columns, [""] * len(columns)), file, pyarrow.csv.WriteOptions(False))
+        if file.tell() > MAX_TEXT:
             raise LimitError("The sheet holds over 2 GiB of text. Save it as CSV.")
-    return text.getvalue().encode(errors="replace")
+    return file.getvalue()
 
 
-def _spelt(cell: Any) -> Any:
+def _as_column(cells: Sequence[Any]) -> Any:
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {float}:
+        numbers = pa.array(cells, pa.float64())
+        with suppress(pa.ArrowInvalid):
+            return numbers.cast(pa.int64())
+        return numbers
+    return pa.array(cells if kinds <= {str} else map(_spelt, cells), pa.large_string())
+
+
+def _spelt(cell: Any) -> str | None:
     """A workbook has no integers, and its errors, such as #DIV/0!, must not pass for missing values."""
-    if type(cell) is float:
-        return int(cell) if cell.is_integer() and abs(cell) < 1e16 else cell
-    return cell if type(cell) is str else getattr(cell, "value", cell)
+    if type(cell) is float and cell.is_integer() and abs(cell) < 1e16:
+        return str(int(cell))
+    return None if cell is None else str(getattr(cell, "value", cell))

@@ -361,7 +361,10 @@ def killing(client, at_round, how=signal.SIGKILL):
 
 
 def test_training_resumes_after_a_worker_is_killed(client, tmp_path, caplog):
-    frame, options = FRAME[[*FEATURES, "kind"]], {"target": "kind", "n_estimators": 8, "early_stopping": 50, "max_leaves": 6}
+    frame, options = (
+        FRAME[[*FEATURES, "kind"]],
+        {"target": "kind", "n_estimators": 8, "early_stopping": 50, "max_leaves": 6},
+    )
     callback, rounds, _ = killing(client, at_round=5)
     model = tk.train(write_parts(tmp_path, frame, "parquet"), cluster=client, callback=callback, **options)
     assert "5 finished rounds are kept" in caplog.text

@@ -3,6 +3,7 @@
 import gzip
 import io
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -15,6 +16,14 @@ import treekiln as tk
 def model(server):
     model = tk.train(sales(), target="units", n_estimators=5)
     server.http.post("/models/sales", content=model.to_bytes()).raise_for_status()
+    return model
+
+
+@pytest.fixture(scope="module")
+def numeric_model(server):
+    X = pd.DataFrame(np.random.default_rng(0).normal(1, 2, (300, 2)), columns=["a", "b"])
+    model = tk.train(X, X.a + 2 * X.b, n_estimators=5)
+    server.http.post("/models/numeric", content=model.to_bytes()).raise_for_status()
     return model
 
 
@@ -45,6 +54,28 @@ def test_options_settle_doubts_in_files_and_in_json(http, model):
     row = rows[:1].assign(day="01/02/2024", id=7).fillna({"price": 5}).to_dict("records")
     reply = http.post("/predict", json={"model": "sales", "rows": row, "date_order": "dmy", "keep": ["id"]}).json()
     assert (reply["predictions"], reply["kept"]) == (model.predict(row, date_order="dmy").tolist(), {"id": [7]})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"a,b\n1,2",
+        b"c,b,a\r\n5,,-1.5e0\r\n,3,.5\r\n",
+        b"a,b\n1,-\n",
+        b"a,b\n,\n1,2\n",
+        b"A,b\n1,2\n",
+        b"a,b\n1,2,3\n",
+        b"a,b\n1e,2",
+        b"a,a,b\n1,2,3",
+    ],
+)
+def test_a_short_csv_of_numbers_reads_as_any_other(http, numeric_model, content):
+    reply = http.post("/predict?model=numeric", content=content).json()
+    try:
+        expected = numeric_model.predict(content).tolist()
+    except tk.TreekilnError as error:
+        expected = str(error)
+    assert reply.get("predictions", reply.get("error")) == expected
 
 
 def workbook_with(cells):
