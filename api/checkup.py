@@ -3,10 +3,10 @@
 from typing import Any
 
 from treekiln.core import metrics
+from treekiln.core.diagnosis import diagnose
 from treekiln.core.errors import ParameterError
 from treekiln.core.tables.parts import parts_of
 from treekiln.core.tables.targets import read_more_targets
-from treekiln.diagnosis import diagnose
 from treekiln.model import Model
 from treekiln.training_data import open_data
 

@@ -229,6 +229,7 @@ class Model:
             "n_leaves": len(forest.leaf_value),
             "engine": self._compiled.describe(),
             **{key: self.training.get(key) for key in ("n_rounds", "params", "members", "metrics", "curve", "report")},
+            "diagnosis": self.training.get("diagnosis"),
         }
 
     @property

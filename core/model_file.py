@@ -36,6 +36,7 @@ class _Record(BaseModel, extra="forbid", strict=True):
     metrics: dict[str, dict[str, float | None]] | None = None
     curve: list[float | None] | None = None
     report: list[str] | None = None
+    diagnosis: dict[str, int | list[dict[str, float]]] | None = None
 
 
 class _Header(BaseModel):

@@ -16,7 +16,7 @@ from treekiln.trainer.assembly import assemble
 from treekiln.trainer.boosting import Booster
 from treekiln.trainer.defaults import plan_training
 from treekiln.trainer.gradients import Gradients
-from treekiln.trainer.outcome import Fitted, evaluate, evaluate_training
+from treekiln.trainer.outcome import Fitted, diagnose_unseen, evaluate, evaluate_training
 from treekiln.trainer.preparation import prepare, starting_scores, with_statistics
 from treekiln.trainer.recipes import Committee
 from treekiln.trainer.sampling import stream_key
@@ -74,6 +74,7 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     forest = functools.reduce(Forest.followed_by, forests)
     forest = replace(forest, leaf_value=forest.leaf_value * (trust / len(forests)))
     report = {"n_rounds": forest.n_trees // len(base), "metrics": scores, "curve": curves[0]}
+    report["diagnosis"] = diagnose_unseen(whole, start + trust * unseen, held_out)
     return Fitted(forest, with_statistics(data, first, whole, in_training)[1], report | _recorded(settled))
 
 

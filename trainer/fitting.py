@@ -12,7 +12,7 @@ from treekiln.trainer.boosting import Booster
 from treekiln.trainer.committee import fit_committee
 from treekiln.trainer.cuda.options import check_options
 from treekiln.trainer.defaults import plan_training
-from treekiln.trainer.outcome import Fitted, evaluate, evaluate_training
+from treekiln.trainer.outcome import Fitted, diagnose_unseen, evaluate, evaluate_training
 from treekiln.trainer.preparation import prepare
 from treekiln.trainer.recipes import choose_committee
 from treekiln.trainer.sampling import stream_key
@@ -51,6 +51,7 @@ def _fit_one(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
     if data.team.any(is_valid.any()):
         split = "holdout" if plan.holdout_share else "valid"
         scores[split] = evaluate(plan, plan.metrics, run.raw_scores, is_valid, params.threads)
+    diagnosis = diagnose_unseen(plan, run.raw_scores, is_valid)
     if plan.holdout_share and not run.was_stopped:  # The held-out rows have told when to stop; now they teach too.
         for_all = prepare(data, params, plan, in_training) if prepared.statistics else prepared
         refit = Booster(data, params, plan, for_all, in_training).run(data.is_valid, n_rounds, callback, "refitting")
@@ -58,5 +59,5 @@ def _fit_one(data: TrainingSet, params: Params, callback: Callback) -> Fitted:
             run, prepared, taught = refit, for_all, in_training
     scores = {"train": evaluate_training(plan, run.raw_scores, taught, params.threads), **scores}
     forest = assemble(run.trees, prepared.bins, prepared.n_features, plan.loss.link, run.base_score)
-    report = {"params": plan.params, "n_rounds": n_rounds, "metrics": scores, "curve": curve}
+    report = {"params": plan.params, "n_rounds": n_rounds, "metrics": scores, "curve": curve, "diagnosis": diagnosis}
     return Fitted(forest, prepared.statistics, report)
