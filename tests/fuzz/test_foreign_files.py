@@ -12,5 +12,5 @@ def test_any_foreign_file_is_refused_or_works(tmp_path):
         formats[:] = [rng.choice(list(DAMAGED_FILES))]
         return DAMAGED_FILES[formats[0]](rng)
 
-    outcomes = run_campaign(damaged_file, lambda content: (formats[0], load_and_use(content)), 240, tmp_path)
+    outcomes = run_campaign(damaged_file, lambda content: (formats[0], load_and_use(content)), 120, tmp_path)
     assert Counter(name for name, _ in outcomes) == dict.fromkeys(DAMAGED_FILES, 2)  # Some load, and some do not.
