@@ -8,6 +8,7 @@ import struct
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 from forests import random_forest
 
 from treekiln.service.admission import SMALL_BODY_BYTES
@@ -142,6 +143,12 @@ def _table(rng, columns):
     return pa.table(arrays)
 
 
+def _parquet(rng, columns):
+    options = {"compression": rng.choice(["none", "snappy"]), "store_schema": rng.random() < 0.3}
+    pyarrow.parquet.write_table(_table(rng, columns), file := io.BytesIO(), **options)
+    return mutate_bytes(rng, file.getvalue())
+
+
 def _arrow(rng, columns):
     table, file = _table(rng, columns), io.BytesIO()
     options = pa.ipc.IpcWriteOptions(compression=rng.choice([None, None, None, None, "zstd", "lz4"]))
@@ -157,7 +164,7 @@ def _csv(rng, columns):
 
 
 def _table_request(rng, model, columns):
-    write = rng.choice([_npy, _npy, _npy, _arrow, _arrow, _arrow, _arrow, _csv])
+    write = rng.choice([_npy, _npy, _npy, _arrow, _arrow, _arrow, _arrow, _parquet, _csv])
     path = rng.choice([*[f"/predict?model={model}"] * 3, f"/explain?model={model}&categories=codes", "/invocations"])
     return path, write(rng, columns), []
 
