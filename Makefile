@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+# Installs into the environment of the Python that it is given, with uv if UV names it.
+install = $(if $(UV),$(UV) pip install --quiet --python $(1),$(1) -m pip install --quiet --no-compile --disable-pip-version-check)
+INSTALL := $(call install,$(BIN)/python) --constraint constraints.txt
 
 .PHONY: demo test test-slow clients lint bench bench-serving docker-test constraints
 
@@ -35,8 +37,8 @@ bench-serving: .venv/dev-installed build/bentoml/installed build/mlserver-lightg
 
 vpath %.txt benchmarks tests/service/clients
 build/%/installed: %.txt
-	$(PYTHON) -m venv build/$*
-	build/$*/bin/python -m pip install --quiet --no-compile --requirement $<
+	$(PYTHON) -m venv $(if $(UV),--without-pip) build/$*
+	$(call install,build/$*/bin/python) --requirement $<
 	touch $@
 
 docker-test:
@@ -48,7 +50,7 @@ docker-test:
 # Pin the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/pinning
-	build/pinning/bin/python -m pip install --quiet --editable '.[dev]'
+	build/pinning/bin/python -m pip install --quiet --editable '.[dev]' uv
 	build/pinning/bin/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:

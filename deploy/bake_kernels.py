@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import scipy.sparse
 from numba.core.dispatcher import Dispatcher
 
 import treekiln as tk
@@ -17,9 +18,6 @@ from treekiln.core.city_hash import category_hash
 from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.lookups import Lookups
 from treekiln.service import json_rows
-from treekiln.trainer import binning
-
-NEED_SCIPY = {binning._fill_entries}  # The image has none.
 
 
 def exercise():
@@ -46,6 +44,7 @@ def exercise():
         rows = np.column_stack([X[:, 0], levels, np.random.default_rng(0).random((len(X), 40)) < 0.05])
         options = {"n_estimators": 1, "max_bin": size, "min_samples_leaf": 1, "categorical": [1], "goss": (0.2, 0.1)}
         tk.train(rows, levels % 3, group=levels // 10, **options)
+        tk.train(scipy.sparse.csr_matrix(rows), levels % 3, group=levels // 10, **options)
     tk.train(rows[:, 1:3], X[:, 0], categorical=[0, 1], max_categories=1, category_pairs=1, n_estimators=1)
     category_hash("")
     json_rows.warm()
@@ -56,7 +55,7 @@ def exercise():
 def signatures():
     modules = [module for name, module in sys.modules.items() if name.startswith("treekiln.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
-    if missed := sorted(kernel.__name__ for kernel in kernels - NEED_SCIPY if not kernel.signatures):
+    if missed := sorted(kernel.__name__ for kernel in kernels if not kernel.signatures):
         sys.exit(f"These kernels would be missing from the image: {', '.join(missed)}. Call them in `exercise`.")
     return [(kernel.py_func.__module__, kernel.__name__, each) for kernel in kernels for each in kernel.signatures]
 

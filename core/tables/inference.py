@@ -40,6 +40,7 @@ from treekiln.core.tables.table import Cells, first_row, unusable
 MAX_CATEGORIES = 50_000
 MIN_IDS, ID_SHARE = 30, 0.9  # So many categories, in such a share of the rows, are ids.
 STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case, up to this share are slips.
+ID_SAMPLE_ROWS = 100_000
 SAMPLE_ROWS, WORDY_SHARE = 1000, 0.75  # A long column with such a share of words in a sample is text.
 
 _CURRENCY = "[$€£¥]?"
@@ -222,8 +223,8 @@ def _without_rare(cells: Cells) -> Cells:
     """Of very many distinct texts, only the commonest are looked at."""
     if not cells.is_text or len(cells.texts) <= 2 * MAX_CATEGORIES:
         return cells
-    sample = _sample_of(cells, 2 * MAX_CATEGORIES).array.drop_null()
-    if len(pc.unique(sample)) == len(sample) > MAX_CATEGORIES:  # Any that repeat do so in too few rows to matter.
+    sample = _sample_of(cells, ID_SAMPLE_ROWS).array.drop_null()
+    if len(pc.unique(sample)) == len(sample) > ID_SAMPLE_ROWS / 2:  # Any that repeat do so in too few rows to matter.
         return cells._replace(stored=sample[:0])
     if len((cells := cells.coded()).texts) <= 2 * MAX_CATEGORIES:
         return cells

@@ -62,7 +62,9 @@ def _as_csv(rows: list[list[Any]]) -> bytes:
     file = io.BytesIO()
     for start, stop in pairwise([0, *range(TOP_ROWS, len(rows), PART_ROWS), len(rows)]):
         columns = list(map(_as_column, zip(*rows[start:stop], strict=True)))
-        pyarrow.csv.write_csv(pa.table(columns, [""] * len(columns)), file, pyarrow.csv.WriteOptions(False))
+        pyarrow.csv.write_csv(
+            pa.table(columns, [""] * len(columns)), file, pyarrow.csv.WriteOptions(include_header=False)
+        )
         if file.tell() > MAX_TEXT:
             raise LimitError("The sheet holds over 2 GiB of text. Save it as CSV.")
     return file.getvalue()

@@ -1,5 +1,6 @@
 """A table of any origin, seen as columns that turn into Arrow arrays only when they are used."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -167,6 +168,8 @@ class Table:
 
 
 def cells_of(name: str, values: Any) -> Cells:
+    if isinstance(values, np.ndarray):
+        _check_array(name, values)
     try:
         array, untyped = _as_arrow(values), False
     except (pa.ArrowException, OverflowError, TypeError, ValueError):  # Mixed types: read them as a CSV's would be.
@@ -185,6 +188,16 @@ def cells_of(name: str, values: Any) -> Cells:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return Cells(name, array, untyped, declared_category)
+
+
+def _check_array(name: str, values: Array) -> None:
+    """A `.npy` file can hold what Arrow would convert without a check."""
+    if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] == "generic":
+        raise unusable(name, "unitless datetime64")
+    if values.dtype.kind == "U" and values.nbytes:
+        points = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).view(np.uint32)
+        if points.max() > sys.maxunicode:
+            raise unusable(name, "invalid Unicode")
 
 
 def _is_worth_keeping_coded(array: Any) -> bool:

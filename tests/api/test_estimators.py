@@ -23,9 +23,10 @@ def make_table():
     return X, (X.a * X.b + (X.c == "x")).to_numpy()
 
 
+@pytest.mark.parametrize("params", [{"n_estimators": 20}, pytest.param({}, marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("kind", KINDS)
-def test_scikit_learns_own_checks(kind):
-    results = check_estimator(kind(), on_fail=None, on_skip=None)
+def test_scikit_learns_own_checks(kind, params):
+    results = check_estimator(kind(**params), on_fail=None, on_skip=None)
     assert {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"} == {}
     assert sum(each["status"] == "passed" for each in results) > 30
 

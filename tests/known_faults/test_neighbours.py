@@ -47,3 +47,16 @@ def test_a_parquet_footer_that_contradicts_itself_is_refused(interfaces):
     optional, required = b"\x25\x02\x18\x01a", b"\x25\x00\x18\x01a"
     reply = interfaces.http.post(f"/predict?model={name}", content=file.getvalue().replace(optional, required))
     assert "damaged" in reply.json()["error"]
+
+
+@pytest.mark.parametrize("code_point", [0xD800, 0x7FFFFFFF])
+def test_text_that_is_not_unicode_is_refused(code_point):
+    model = tk.train(STEP, target="y", categorical=["a"], **STUMP)
+    with pytest.raises(tk.TreekilnError):
+        model.predict(np.full((1, 2), code_point, np.uint32).view("U1"))
+
+
+def test_dates_without_a_unit_are_refused():
+    model = tk.train(STEP, target="y", categorical=["a"], **STUMP)
+    with pytest.raises(tk.TreekilnError):
+        model.predict(np.ones((1, 2), np.int64).view("M8"))

@@ -142,10 +142,14 @@ def test_sigterm_finishes_an_accepted_request(tmp_path, churn_model):
         assert server.process.wait(60) == 0
 
 
-def test_schemathesis_finds_no_server_error(tmp_path, churn_model):
+@pytest.mark.parametrize(
+    "effort",
+    ["5 --phases examples,fuzzing", pytest.param("15 --phases examples,coverage,fuzzing", marks=pytest.mark.slow)],
+)
+def test_schemathesis_finds_no_server_error(tmp_path, churn_model, effort):
     churn_model.save(tmp_path / "example.tkm")
     with Server(tmp_path / "store", tmp_path / "example.tkm", "--max-queued-jobs", 1000) as server:
-        options = "--checks not_a_server_error --max-examples 15 --seed 1 --phases examples,coverage,fuzzing --no-color"
+        options = f"--checks not_a_server_error --seed 1 --no-color --max-examples {effort}"
         options += f" --request-timeout {PATIENCE_S}"  # A job may have to compile kernels.
         command = [Path(COMMAND).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options.split()]
         result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
