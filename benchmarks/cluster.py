@@ -10,7 +10,6 @@ first trains on a small frame, so that imports and compilation are not counted.
 import argparse
 import logging
 import sys
-import time
 from functools import partial
 
 sys.modules["sparse"] = None  # Dask would take the benchmark of that name for a library that it supports.
@@ -20,7 +19,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import xgboost.dask
-from common import make_classification, print_header, print_machine, print_row
+from common import best_times, make_classification, print_header, print_machine, print_row
 from distributed import Client, LocalCluster, wait
 from sklearn.metrics import log_loss
 
@@ -28,8 +27,8 @@ import treekiln as tk
 
 N_FEATURES, N_PARTITIONS, TEST_ROWS, WARM_ROWS = 28, 20, 200_000, 60_000
 RATE, BINS, LAMBDA, MIN_ROWS = 0.1, 255, 1.0, 20
-NAMES = [f"f{at}" for at in range(N_FEATURES)]
 EQUAL_LOSS = 0.002  # Losses within this share of each other count as equal.
+NAMES = [f"f{at}" for at in range(N_FEATURES)]
 
 
 def make_partition(n_rows, seed):
@@ -37,9 +36,10 @@ def make_partition(n_rows, seed):
     return pd.DataFrame(X, columns=NAMES), pd.Series(y, name="y")
 
 
-def make_table(client, n_rows, n_workers):
+def make_table(client, n_rows):
     """Features and labels as two collections, which every contender takes without a copy."""
-    workers = sorted(client.nthreads())[:n_workers]
+    workers = sorted(client.nthreads())
+    n_workers = len(workers)
     parts = [
         client.submit(make_partition, n_rows // N_PARTITIONS, seed + 1, workers=[workers[seed % n_workers]], pure=False)
         for seed in range(N_PARTITIONS)
@@ -64,8 +64,9 @@ def train_xgboost(client, X, y, rounds, leaves, by_depth):
     params = {"objective": "binary:logistic", "eta": RATE, "lambda": LAMBDA, "max_bin": BINS, "nthread": 1}
     by_leaves = {"grow_policy": "lossguide", "max_leaves": leaves, "max_depth": 0}
     params |= {"max_depth": leaves.bit_length()} if by_depth else by_leaves
+    on_loopback = xgboost.collective.Config(tracker_host_ip="127.0.0.1")
     table = xgboost.dask.DaskQuantileDMatrix(client, X, y, max_bin=BINS)
-    return xgboost.dask.train(client, params, table, rounds)["booster"].inplace_predict
+    return xgboost.dask.train(client, params, table, rounds, coll_cfg=on_loopback)["booster"].inplace_predict
 
 
 def train_lightgbm(client, X, y, rounds, leaves, **mode):
@@ -97,30 +98,21 @@ class LastTraffic(logging.Handler):
             self.figures = np.array([record.fields["n_bytes"], record.fields["n_round_trips"]])
 
 
-def measure(client, contenders, n_workers, options):
-    """The best time and the test loss of each. They take turns, so that drift in the machine's speed hits all alike."""
-    table, small = (make_table(client, n_rows, n_workers) for n_rows in (options.rows, WARM_ROWS))
+def measure(client, train, options):
+    """The table, the best time and the test loss."""
+    table, small = (make_table(client, n_rows) for n_rows in (options.rows, WARM_ROWS))
+    train(client, *small, 2, options.leaves)
+    seconds, results = best_times({"": partial(train, client, *table, options.rounds, options.leaves)}, options.repeats)
     X_test, y_test = make_partition(TEST_ROWS, 0)
-    seconds, losses = dict.fromkeys(contenders, np.inf), {}
-    for train in contenders.values():
-        train(client, *small, 2, options.leaves)
-    for _ in range(options.repeats):
-        for name, train in contenders.items():
-            start = time.perf_counter()
-            predict = train(client, *table, options.rounds, options.leaves)
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
-            losses[name] = log_loss(y_test, predict(X_test))
-    return table, seconds, losses
+    return table, seconds[""], log_loss(y_test, results[""](X_test))
 
 
-def print_traffic(client, table, whole, traffic, options):
-    """Training a single round tells what is sent only once."""
+def measure_traffic(client, table, traffic, options):
+    """For each tree, and once. Training a single round tells them apart."""
+    whole = traffic.figures
     train_ours(client, *table, 1, options.leaves)
     per_tree = (whole - traffic.figures) / (options.rounds - 1)
-    print()
-    print_header("sent by one of two workers", "bytes", "round trips")
-    print_row("for each tree", f"{per_tree[0]:,.0f}", f"{per_tree[1]:.1f}")
-    print_row("once", *(f"{each:,.0f}" for each in traffic.figures - per_tree))
+    return per_tree, traffic.figures - per_tree
 
 
 def local_cluster(n_workers):
@@ -133,24 +125,33 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"rows": 10_000_000, "rounds": 100, "leaves": 63, "repeats": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", default="", help="only those with this in their names")
     options, traffic = parser.parse_args(), LastTraffic()
     logging.getLogger("treekiln").addHandler(traffic)
     logging.getLogger("treekiln").setLevel(logging.INFO)
 
     print_machine()
     print(f"{options.rows:,} x {N_FEATURES}, {options.rounds} rounds of {options.leaves} leaves\n")
-    with local_cluster(1) as cluster, Client(cluster) as client:
-        seconds, losses = measure(client, {"treekiln, one worker": train_ours}, 1, options)[1:]
     with local_cluster(2) as cluster, Client(cluster) as client:
-        table, *results = measure(client, {"treekiln": train_ours} | ({} if options.no_peers else PEERS), 2, options)
-        seconds, losses = seconds | results[0], losses | results[1]
-        print_header("contender", "seconds", "test log loss", "treekiln on two workers is faster by")
-        for name, taken in seconds.items():
-            is_worse = losses[name] > losses["treekiln"] * (1 + EQUAL_LOSS)
-            ratio = f"{taken / seconds['treekiln']:.2f}x{', and has the lower loss' * is_worse}"
-            print_row(name, f"{taken:.1f}", f"{losses[name]:.5f}", ratio)
-        print_traffic(client, table, traffic.figures, traffic, options)
+        table, our_seconds, our_loss = measure(client, train_ours, options)
+        per_tree, once = measure_traffic(client, table, traffic, options)
+    print_header("treekiln's busier worker sends", "bytes", "round trips")
+    print_row("for each tree", f"{per_tree[0]:,.0f}", f"{per_tree[1]:.1f}")
+    print_row("once", f"{once[0]:,.0f}", f"{once[1]:.0f}")
+    print()
+    print_header("contender", "workers", "seconds", "test log loss", "treekiln on two is faster by")
+    print_row("treekiln", 2, f"{our_seconds:.1f}", f"{our_loss:.5f}", "")
+    others = [("treekiln", 1, train_ours), *((name, 2, PEERS[name]) for name in PEERS if options.peers in name)]
+    for name, n_workers, train in others:
+        # Each has a cluster of its own, because one that fails can leave a worker waiting for ever.
+        with local_cluster(n_workers) as cluster, Client(cluster) as client:
+            try:
+                _, seconds, loss = measure(client, train, options)
+            except lightgbm.basic.LightGBMError as error:
+                print_row(name, n_workers, "", "", f"it fails: {str(error).split(' at ')[0]}")
+            else:
+                ratio = f"{seconds / our_seconds:.2f}x{', at a lower loss' * (loss > our_loss * (1 + EQUAL_LOSS))}"
+                print_row(name, n_workers, f"{seconds:.1f}", f"{loss:.5f}", ratio)
 
 
 if __name__ == "__main__":

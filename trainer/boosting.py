@@ -22,10 +22,11 @@ from treekiln.trainer.objectives import leaf_steps
 from treekiln.trainer.preparation import Prepared, starting_scores
 from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform, uniform_of
 from treekiln.trainer.training_set import TrainingSet
+from treekiln.trainer.workspace import TreeRules
 
 SMALL_ROWS, SMALL_CELLS = 200_000, 1 << 16
 WATCHED_ROWS = 10_000
-TEAM_BATCH_SIZE = 8  # leaves expanded for each reduce step. With more, too many are expanded in vain.
+MIN_BATCH, MAX_BATCH, LEAVES_PER_BATCHED = 4, 32, 16
 
 
 class Run(NamedTuple):
@@ -69,7 +70,7 @@ class CpuBackend:
         self._team = team = lesson.truth.team
         n_growers = n_threads if is_small and lesson.loss.n_outputs >= 2 * n_threads and team.size == 1 else 1
         arguments = lesson.table, self._gradients.pairs, self._scores, lesson.rules, lesson.constraints
-        sharing = (TEAM_BATCH_SIZE, team, lesson.truth.row_numbers) if team.size > 1 else ()
+        sharing = (_batch_size(lesson.rules), team, lesson.truth.row_numbers) if team.size > 1 else ()
         self._growers = [TreeGrower(*arguments, n_threads // n_growers, *sharing) for _ in range(n_growers)]
         self._drawn, self._kept = draw_rows(0, lesson.taught, 1), np.empty_like(self._scores)
 
@@ -115,6 +116,12 @@ class CpuBackend:
 
     def restore_scores(self) -> None:
         self._scores[:] = self._kept
+
+
+def _batch_size(rules: TreeRules) -> int:
+    """Leaves to expand for each reduce step. Leaf-wise, more would save few steps, and expand many in vain."""
+    size = rules.max_leaves // LEAVES_PER_BATCHED if rules.growth == "leafwise" else rules.max_leaves
+    return min(max(size, MIN_BATCH), MAX_BATCH)
 
 
 def _backend_for(lesson: Lesson) -> Backend:

@@ -45,7 +45,7 @@ class _Desk:
 
     def __init__(self) -> None:
         self.journal: Journal | None = None
-        self.progress: asyncio.Queue[Progress] = asyncio.Queue()
+        self.progress: asyncio.Queue[Progress | None] = asyncio.Queue()
         self.answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
 
@@ -109,6 +109,7 @@ def take_part(order: Order, rank: int, layout: Sequence[Sequence[tuple[int, list
     finally:
         if rank == 0:
             del _desks[order.job]
+            worker.loop.add_callback(desk.progress.put_nowait, None)  # The client is waiting for news.
 
 
 def _check_wanted(worker: Any, key: str) -> None:

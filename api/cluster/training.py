@@ -93,6 +93,7 @@ class Training:
                 running = [each for each in members if not each.done()]
                 _raise_failure(members)
             if not running:
+                wait([fetching], GRACE_S)  # Else the scheduler logs an error if the cluster is closed next.
                 break
             news: News = _answer_of(fetching)[leader]
             self._finished += news.rounds

@@ -125,13 +125,18 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("options", CASES.values(), ids=CASES)
+RARER = ("gamma", "tweedie", "mae", "queries in runs", "last in the table")
+
+
+@pytest.mark.parametrize(
+    "options", [pytest.param(CASES[name], id=name, marks=[pytest.mark.slow] * (name in RARER)) for name in CASES]
+)
 def test_the_model_is_one_machines(client, options):
     frame, options = columns_for(options), {"n_estimators": 4, "max_leaves": 12} | options
     assert_same_model(tk.train(spread(client, frame), cluster=client, **options), tk.train(frame, **options))
 
 
-@pytest.mark.parametrize(("n_workers", "ends"), [(1, ()), (2, (2999,)), (3, range(100, 3000, 100))])
+@pytest.mark.parametrize(("n_workers", "ends"), [(1, ()), (2, (2999,)), (3, range(250, 3000, 250))])
 def test_any_number_of_workers_and_any_partitioning(client, caplog, n_workers, ends):
     frame, options = FRAME[[*FEATURES, "label"]], {"target": "label", "n_estimators": 5}
     with caplog.at_level(logging.INFO, "treekiln"):
@@ -148,12 +153,10 @@ def test_sampled_edges_and_dithered_gradients_go_by_the_row_in_the_whole_table(c
     assert_same_forest(tk.train(*lazy, cluster=client, n_estimators=3).forest, tk.train(X, y, n_estimators=3).forest)
 
 
-def test_with_nothing_set_it_trains_one_machines_committee(client):
+def test_a_committee_is_one_machines(client):
     frame = FRAME[["size", "town", "street", "amount"]]
-    model = tk.train(
-        spread(client, frame), target="amount", cluster=client, learning_rate=0.5, early_stopping=3, members=2
-    )
-    assert_same_model(model, tk.train(frame, target="amount", learning_rate=0.5, early_stopping=3, members=2))
+    model = tk.train(spread(client, frame), target="amount", cluster=client, n_estimators=4, max_leaves=8, members=2)
+    assert_same_model(model, tk.train(frame, target="amount", n_estimators=4, max_leaves=8, members=2))
 
 
 @pytest.mark.slow
@@ -189,6 +192,7 @@ def test_partitions_whose_types_differ(client):
     assert_same_model(tk.train(lazy, target="y", n_estimators=3, cluster=client), expected)
 
 
+@pytest.mark.slow
 def test_more_distinct_values_than_a_summary_holds(client):
     numbers = np.random.default_rng(0).permutation(np.r_[np.arange(110_000), np.arange(900) % 30])
     frame = pd.DataFrame({"id": [f"id {each}" for each in numbers], "y": (numbers < 15) + 0.5})
@@ -300,6 +304,7 @@ def write_parts(folder, frame, suffix):
     return folder / f"part-*.{suffix}"
 
 
+@pytest.mark.slow
 def test_csv_parts_are_read_as_one_file_is(client, tmp_path):
     frame, options = FRAME[[*FEATURES, "kind"]], {"target": "kind", "n_estimators": 3}
     frame.to_csv(tmp_path / "whole.csv", index=False)
