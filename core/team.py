@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 class Wires(Protocol):
-    """Carry values between members, in order. A value is copied when it is sent, and sending never waits."""
+    """Carry values between members, in order. Sending never waits, so an array must not change until it has arrived."""
 
     def send(self, rank: int, value: Any) -> None: ...
 

@@ -59,6 +59,8 @@ class TreeGrower:
             table, pairs, raw_scores, rules, constraints, self._n_threads, batch_size, team, row_numbers
         )
         self._team, self._order = team, np.empty(0)
+        shape = len(self._work.builds), self._work.histograms.shape[1]
+        self._outgoing = [np.empty(shape, np.int64) for _ in range(2 * (team.size > 1))]
         self._counters = aligned_zeros((OVER + 1,), np.int64)
         self._pinned = Pinned(self._work)
         self._drive: Callable[..., None] = bind(_drive, self._pinned.type, self._counters, 0, 0)
@@ -87,11 +89,13 @@ class TreeGrower:
         work = self._work
         jobs = work.builds[: work.tree[0]["n_builds"]]
         slots = work.nodes["slot"][jobs["node"]]
-        built = work.histograms[slots]
+        self._outgoing.reverse()  # The last step's may still be on their way.
+        built = work.histograms.take(slots, axis=0, out=self._outgoing[0][: len(slots)], mode="clip")
         for histogram, (first, count) in zip(built, jobs[["first_spare", "n_spare"]].tolist(), strict=True):
             for part in work.histograms[first : first + count]:
                 histogram += part
-        work.histograms[slots], jobs["n_spare"] = self._team.add(built), 0
+        work.histograms[slots] = self._team.combine(built, lambda own, arrived: np.add(arrived, own, out=arrived))
+        jobs["n_spare"] = 0
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
         """All rows in each leaf of the tree that was grown last."""

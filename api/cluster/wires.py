@@ -19,6 +19,7 @@ from treekiln.cluster.errors import WorkerLost
 
 OPERATION = "treekiln_wire"
 CHECK_S = 0.25
+LARGE_BYTES = 1 << 16  # Dask's workers hand such memory back at once, so each copy would be faulted in afresh.
 CLOSED = None
 
 
@@ -45,7 +46,7 @@ async def _read_wire(comm: Any, job: str, sender: int, receiver: int) -> None:
     try:
         with suppress(OSError):
             while True:
-                arrivals.put((await comm.read())["value"])
+                arrivals.put(await comm.read())
     finally:
         arrivals.put(CLOSED)
 
@@ -60,9 +61,19 @@ class DaskWires:
         asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
 
     def send(self, rank: int, value: Any) -> None:
-        content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        self.traffic = self.traffic._replace(n_bytes=self.traffic.n_bytes + len(content))
-        self._loop.call_soon_threadsafe(self._outboxes[rank].put_nowait, content)
+        apart: list[memoryview] = []
+
+        def is_copied(buffer: pickle.PickleBuffer) -> bool:
+            """Within one process a comm copies nothing, and the receiver would share the sender's memory."""
+            if buffer.raw().nbytes < LARGE_BYTES or self._addresses[rank].startswith("inproc:"):
+                return True
+            apart.append(buffer.raw())
+            return False
+
+        head = pickle.dumps(value, pickle.HIGHEST_PROTOCOL, buffer_callback=is_copied)
+        self.traffic = self.traffic._replace(n_bytes=self.traffic.n_bytes + len(head) + sum(map(len, apart)))
+        message = {"head": head, "apart": list(map(to_serialize, apart))}  # Plain bytes cost Dask far less time.
+        self._loop.call_soon_threadsafe(self._outboxes[rank].put_nowait, message)
 
     def receive(self, rank: int) -> Any:
         self.traffic = self.traffic._replace(n_round_trips=self.traffic.n_round_trips + 1)
@@ -73,7 +84,7 @@ class DaskWires:
                 break
         if content is CLOSED:
             raise WorkerLost(f"The worker at {self._addresses[rank]} died, or cannot be reached from the others.")
-        return pickle.loads(content)
+        return pickle.loads(content["head"], buffers=content["apart"])
 
     def close(self) -> None:
         """What has been sent still arrives. After it, the others find this member gone."""
@@ -84,7 +95,7 @@ class DaskWires:
     async def _open(self) -> None:
         self._inbox = _inboxes.setdefault((self._job, self._rank), _Inbox())
         others = [rank for rank in range(len(self._addresses)) if rank != self._rank]
-        self._outboxes: dict[int, asyncio.Queue[bytes | None]] = {rank: asyncio.Queue() for rank in others}
+        self._outboxes: dict[int, asyncio.Queue[dict[str, Any] | None]] = {rank: asyncio.Queue() for rank in others}
         self._writers = [asyncio.create_task(self._write_wire(rank, self._inbox.by_sender[rank])) for rank in others]
 
     async def _write_wire(self, rank: int, replies: queue.SimpleQueue[Any]) -> None:
@@ -94,7 +105,7 @@ class DaskWires:
                 ends = {"job": self._job, "sender": self._rank, "receiver": rank}
                 await comm.write({"op": OPERATION, "reply": False, **ends})
                 while (content := await self._outboxes[rank].get()) is not CLOSED:
-                    await comm.write({"value": to_serialize(content)})
+                    await comm.write(content)
             finally:
                 await comm.close()
         except OSError:
