@@ -13,7 +13,7 @@ _BRIEF_COMMANDS = ("train", "predict", "evaluate", "inspect", "convert")
 class _WithoutPandas(MetaPathFinder):
     """Arrow imports pandas, where it is installed, only to ask whether a value is one of its types."""
 
-    def find_spec(self, name: str, *_: Any) -> None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)
 
