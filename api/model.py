@@ -303,8 +303,9 @@ class Model:
         # Imported here because Arrow is slow to load, and arrays and lists do without it.
         from treekiln.core.tables.encoding import FeatureBatches
         from treekiln.core.tables.parts import parts_of
+        from treekiln.core.tables.sources import checked_rows
 
-        for first_row, part in parts_of(X, self.schema.names, max_rows):
+        for first_row, part in parts_of(checked_rows(self.schema, X), self.schema.names, max_rows):
             with rows_counted_from(first_row):
                 batches = FeatureBatches(self.schema, part, categories)
             yield from batches

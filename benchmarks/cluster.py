@@ -125,7 +125,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"rows": 10_000_000, "rounds": 100, "leaves": 63, "repeats": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--peers", default="", help="only those with this in their names")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     options, traffic = parser.parse_args(), LastTraffic()
     logging.getLogger("treekiln").addHandler(traffic)
     logging.getLogger("treekiln").setLevel(logging.INFO)
@@ -141,7 +141,7 @@ def main():
     print()
     print_header("contender", "workers", "seconds", "test log loss", "treekiln on two is faster by")
     print_row("treekiln", 2, f"{our_seconds:.1f}", f"{our_loss:.5f}", "")
-    others = [("treekiln", 1, train_ours), *((name, 2, PEERS[name]) for name in PEERS if options.peers in name)]
+    others = [("treekiln", 1, train_ours), *((name, 2, PEERS[name]) for name in options.peers)]
     for name, n_workers, train in others:
         # Each has a cluster of its own, because one that fails can leave a worker waiting for ever.
         with local_cluster(n_workers) as cluster, Client(cluster) as client:

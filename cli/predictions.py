@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from treekiln.core.aliases import Array, Label, Output
 from treekiln.core.cells import FORMULA_STARTS, rows_counted_from, spreadsheet_text
+from treekiln.core.errors import DataError
 from treekiln.core.tables.kept import kept_columns
 from treekiln.core.tables.parts import parts_of
 from treekiln.model import Model
@@ -40,13 +41,16 @@ def write_csv(tables: Iterator[Any], file: BinaryIO) -> None:
 
 
 def write_parquet(tables: Iterator[Any], file: BinaryIO) -> None:
-    import pyarrow.parquet
+    import pyarrow.parquet as parquet
 
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+    with parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
-            writer.write_table(table)
+            try:
+                writer.write_table(table.cast(first.schema))
+            except pa.ArrowException:
+                raise DataError("A kept column changes its type further down. Write CSV instead.", "keep") from None
 
 
 def write_partition(model: Model, partition: Any, file: BinaryIO, **options: Any) -> None:

@@ -20,6 +20,7 @@ from treekiln.core.cells import (
     fold,
     is_missing,
     read_number,
+    truth_of,
 )
 from treekiln.core.city_hash import category_hash
 
@@ -40,6 +41,9 @@ class CategoryCodes:
         numbers = [exact_number(text) for text in categories]
         values = [BOOLEANS.get(text, number) for text, number in zip(categories, numbers, strict=True)]
         self._by_number = _unambiguous(values)
+        is_lone_boolean = len(categories) == 1 and fold(categories[0]) in TRUTHS  # such as Y beside blanks
+        if is_lone_boolean:
+            self._by_folded_text = {word: 0.0 for word in TRUTHS if TRUTHS[word] == TRUTHS[fold(categories[0])]}
         self._n_numbers = len(numbers) - numbers.count(None)
         # Whether a number could stand for one category as a value, and for another as a code.
         self.mislead = values.count(None) < len(values) and values != list(range(len(values)))
@@ -71,9 +75,8 @@ class CategoryCodes:
 
     def read_boolean(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
         """The categories stand for false and true, so any spelling of those will do."""
-        text = (category_text(value) or "").lower()
-        truth = TRUTHS.get(text, exact_number(text))
-        return float(truth) if truth in (0, 1) else self.read(value, numbers_are)
+        truth = truth_of(category_text(value) or "")
+        return self.read(value, numbers_are) if truth is None else truth
 
     def read_verbatim(self, value: Any, numbers_are: CategoryNumbers | None = None) -> float:
         if isinstance(value, str) and numbers_are != "codes":

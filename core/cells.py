@@ -18,7 +18,8 @@ import numpy as np
 from treekiln.core.errors import DataError, quote
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
-MISSING_IN_NUMBERS = MISSING_WORDS | {"none", "n.a.", "#na", "-nan", "-", "--", "\N{EM DASH}", "."}  # or categories
+DASHES = frozenset({"-", "--", "\N{EN DASH}", "\N{EM DASH}", "."})
+MISSING_IN_NUMBERS = MISSING_WORDS | DASHES | {"none", "n.a.", "#na", "-nan"}  # These could be real categories.
 BOOLEANS = {"true": 1.0, "false": 0.0}
 TRUTHS = {**BOOLEANS, "t": 1.0, "f": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "on": 1.0, "off": 0.0}
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
@@ -75,6 +76,12 @@ def read_boolean(value: Any) -> float:
     """For a column that is known to hold only true and false."""
     truth = TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
     return read_number(value) if truth is None else truth
+
+
+def truth_of(text: str) -> float | None:
+    """1 or 0 for any spelling of true or false."""
+    truth = TRUTHS.get(text.lower(), exact_number(text))
+    return float(truth) if truth in (0, 1) else None
 
 
 def is_missing(value: Any) -> bool:

@@ -24,21 +24,23 @@ _PLAIN_DAYS = [
     for pattern in (
         r"(?P<y>\d{4})([-/.])(?P<m>\d\d?)\2(?P<d>\d\d?)",
         rf"{_LONG_YEAR}(?P<m>\d\d)(?P<d>\d\d)",
-        rf"{_LONG_YEAR}-(?P<m>\d\d)",
+        rf"{_LONG_YEAR}[-/](?P<m>\d\d)",
         rf"{_LONG_YEAR}[-/ ]{_MONTH}[-/ ]{_DAY}",
         rf"{_DAY}[-/ ]*{_MONTH}[-/, ]*{_YEAR}",
         rf"{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}",
-        rf"{_MONTH}[- ]{_LONG_YEAR}",
+        rf"{_MONTH}(?:-| (?=\d{{4}})){_YEAR}",
+        rf"(?P<m>0?[1-9]|1[0-2])/{_LONG_YEAR}",
     )
 ]
 # With points or dashes, 1.2.10 is more likely a version than a date.
 _NUMERIC_DAY = re.compile(r"(?=.*/|.*\d{4}|.{8})(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)", re.ASCII)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _CLOCK = re.compile(
-    r"(?:(?<=\d)t|,? +(?=\d\d?(?::| ?[ap]m)))(\d\d?)(?::?(\d\d)(?::?(\d\d)([.,]\d+)?)?)?"
+    r"(?:(?<=\d)t|(?<=[a-z]\d{4}):|,? +(?=\d\d?(?::| ?[ap]m)))(\d\d?)(?::?(\d\d)(?::?(\d\d)([.,]\d+)?)?)?"
     r" ?([ap]m)? ?(?:z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?$",
     re.ASCII,
 )
+_YEAR_LAST = re.compile(r"( \d\d:\d\d:\d\d(?: utc| gmt)?)( \d{4})$")  # as C's ctime has it
 _NOT_A_DATE = "which is not a date. Write it like 2024-01-31 or 2024-01-31T18:30:00."
 
 
@@ -73,18 +75,20 @@ def order_of(values: Iterable[Any]) -> DateOrder | None:
     fields = [found.group(1, 3, 4, 2) for found in map(_NUMERIC_DAY.fullmatch, days) if found]
     n_fitting = {order: sum(_exists(each[:3], order) for each in fields) for order in get_args(DateOrder)}
     firsts, lasts = {each[0] for each in fields}, {each[2] for each in fields}
-    # Years vary less than days do, except in monthly data.
-    if len(firsts) > max(MIN_DAYS, 2 * len(lasts)) and lasts != {"01"}:
+    has_points = all(each[3] == "." for each in fields)  # No country writes the month first with those.
+    is_monthly = lasts == {"01"} or lasts <= {"28", "29", "30", "31"}
+    if not is_monthly and (has_points or len(firsts) > max(MIN_DAYS, 2 * len(lasts))):  # Years vary less than days.
         del n_fitting["ymd"]
     best: list[DateOrder] = [order for order, count in n_fitting.items() if count == max(n_fitting.values())]
-    if best == ["dmy", "mdy"] and all(each[3] == "." for each in fields):
-        return "dmy"  # No country writes the month first with points.
+    if best == ["dmy", "mdy"] and has_points:
+        return "dmy"
     return best[0] if len(best) == 1 else None
 
 
 def _divided(text: str) -> tuple[str, re.Match[str] | None]:
     """The day and the time of day."""
     text = _WEEKDAY.sub("", text.strip().lower().replace("\N{NARROW NO-BREAK SPACE}", " ")[:64])
+    text = _YEAR_LAST.sub(r"\2\1", text) if ":" in text else text
     clock = _CLOCK.search(text)
     return text[: clock.start()] if clock else text, clock
 

@@ -226,6 +226,11 @@ def find_columns(wanted: Sequence[str], names: Sequence[str], role: str = "colum
     matches = [exact.get(name) or folded.get(fold_name(name), []) for name in wanted]
     if absent := [name for name, positions in zip(wanted, matches, strict=True) if not positions]:
         hint = suggestion(absent[0], (name for name in names[:1000] if name not in taken))
+        hint = (
+            hint
+            if len(names) != 1 or " " not in names[0]
+            else " If its cells are separated in another way, set `delimiter`."
+        )
         message = f"The input has no {role} {listing(absent)}.{hint} Its columns are {listing(names, 20) or 'none'}."
         raise DataError(message, absent[0])
     for name, positions in zip(wanted, matches, strict=True):

@@ -150,18 +150,22 @@ def is_json(request: Request, head: bytes) -> bool:
     declared = (header_of(request, b"content-type") or b"").lower()
     if b"json" in declared or b"csv" in declared:
         return b"json" in declared
-    return head[:1000].removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"["))
+    start = head[:1000].removeprefix(_BYTE_ORDER_MARK).lstrip()
+    return start.startswith(b"{") or (start.startswith(b"[") and not re.match(rb"\[[A-Za-z_ ]+\]", start))
 
 
 def is_json_lines(request: Request, body: bytes) -> bool:
-    """For a body that `is_json`. A table has its options in the query, and no `rows` on its first line."""
+    """For a body that `is_json`. A table has its options in the query, and is not one object with `rows`."""
     declared = (header_of(request, b"content-type") or b"").lower()
     if b"ndjson" in declared or b"jsonl" in declared or b"json-lines" in declared:
         return True
-    if not request.scope["query_string"] or b'"rows"' in body[:1000]:
+    if not request.scope["query_string"]:
         return False
-    line = body[:MAX_LINE_BYTES].removeprefix(_BYTE_ORDER_MARK).strip().partition(b"\n")[0].rstrip()
-    return line.startswith(b"{") and line.endswith(b"}") and b":" in line and not re.search(rb":\s*\[\s*[\[{]", line)
+    head = body[:MAX_LINE_BYTES].removeprefix(_BYTE_ORDER_MARK).strip()
+    line, _, rest = map(bytes.strip, head.partition(b"\n"))
+    if not (line.startswith(b"{") and line.endswith(b"}") and b":" in line):
+        return re.match(rb"\[\s*\{", head) is not None
+    return rest.startswith(b"{") or not (b'"rows"' in line or re.search(rb":\s*\[\s*[\[{]", line))
 
 
 def parse_object(

@@ -107,13 +107,13 @@ def _opened(rows: Any, model: Model, service: Service) -> tuple[Any, int]:
         rows = rows.rows_for(model.schema)
     if isinstance(rows, (list, np.ndarray, PackedRows)):
         return rows, len(rows)
-    from treekiln.core.tables.sources import n_rows_of, open_source  # Arrow is slow to load, and JSON does without.
+    from treekiln.core.tables.sources import checked_rows, n_rows_of, open_source  # Arrow is slow to load.
     from treekiln.core.tables.unpacked_size import check_unpacked_size
 
     content, _ = undescribed(rows)
     if isinstance(content, bytes):
         check_unpacked_size(content, service.settings.max_request_mb * MIB)
-    rows = open_source(rows, model.schema.names)
+    rows = open_source(checked_rows(model.schema, rows), model.schema.names)
     if not (isinstance(content, bytes) or model.schema.named) and rows.names:  # It would take them by position.
         names = model.schema.names
         rows = replace(rows, names=names, columns=[rows.columns[at] for at in find_columns(names, rows.names)])

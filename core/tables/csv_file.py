@@ -100,24 +100,20 @@ def _try_part(layout: Layout, threaded: bool, floats: list[int], data: bytes) ->
 def _read_part(data: bytes, layout: Layout, first_row: int, threaded: bool = False, floats: Sequence[int] = ()) -> Any:
     if not data.isascii():
         decoded(data)
+    if has_quotes := b'"' in data:
+        data = _without_padded_quotes(data, layout)
     columns = _parse(data, layout, first_row, threaded, floats)
-    if b'"' in data:
+    if has_quotes:
         _refuse_stray_quotes(data, layout, columns, first_row)
-        if _holds_padded_quote(data, layout):  # Arrow keeps the quotes of a cell that starts with a space.
-            for at, column in _text_columns(columns):
-                columns = columns.set_column(at, str(at), pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1"))
     return columns
 
 
-def _text_columns(table: Any) -> list[tuple[int, Any]]:
-    return [(at, column) for at, column in enumerate(table.columns) if column.type == pa.large_string()]
-
-
-def _holds_padded_quote(data: bytes, layout: Layout) -> bool:
-    """NumPy is many times quicker than a search that stops at every space."""
+def _without_padded_quotes(data: bytes, layout: Layout) -> bytes:
+    """Arrow takes a quote after a space for text. NumPy finds that there is none far sooner than a search would."""
     pairs = (np.frombuffer(data, "<u2", (len(data) - start) // 2, start) for start in (0, 1))
-    may_hold = any((each == int.from_bytes(b' "', "little")).any() for each in pairs)
-    return may_hold and re.search(rb'%b +"' % re.escape(layout.delimiter.encode()), data) is not None
+    if layout.delimiter == " " or not any((each == int.from_bytes(b' "', "little")).any() for each in pairs):
+        return data
+    return re.sub(rb'(?<![^%b]) *+("(?:[^"]++|"")*+")' % _cell_edges(layout), rb"\1", data)
 
 
 def _parse(data: bytes, layout: Layout, first_row: int, threaded: bool, floats: Sequence[int]) -> Any:
@@ -169,7 +165,8 @@ def _refuse_stray_quotes(data: bytes, layout: Layout, table: Any, first_row: int
     n_lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + (data[-1:] != b"\n")
     if n_lines == len(table) > 1:  # Each line is a row.
         return
-    if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for _, column in _text_columns(table)):
+    texts = (column for column in table.columns if column.type == pa.large_string())
+    if not any(pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py() for column in texts):
         return
     edge = _cell_edges(layout)
     for cell in re.finditer(rb'(?<![^%b])"(?:[^"]++|"")*+(" *(?![^%b]))?' % (edge, edge), data):

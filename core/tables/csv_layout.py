@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treekiln.core.cells import MISSING_WORDS, exact_number
-from treekiln.core.dialect import UNSTATED, DecimalMark, Dialect
+from treekiln.core.dialect import UNSTATED, Dialect
 from treekiln.core.errors import DataError
 from treekiln.core.schema import fold_name
-from treekiln.core.tables.numerals import clear_mark
+from treekiln.core.tables.numerals import usual_mark
+from treekiln.core.tables.table import UsualMark
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 1 << 20  # The header is looked for in these, and no row may be longer.
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
     width: int
     first_line: int  # of the data
     data_start: int  # the same, in bytes
-    usual_mark: DecimalMark | None
+    usual_mark: UsualMark | None
 
 
 class _Row(NamedTuple):
@@ -52,9 +53,12 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells)) > max(1, len(self.cells) // 2)
 
     @property
+    def share_of_numbers(self) -> float:
+        return sum(exact_number(cell.replace(",", ".")) is not None for cell in self.cells) / len(self.cells)
+
+    @property
     def is_data(self) -> bool:
-        has_number = any(exact_number(cell.replace(",", ".")) is not None for cell in self.cells)
-        return has_number or all(cell.lower() in MISSING_WORDS for cell in self.cells)
+        return self.share_of_numbers > 0 or all(cell.lower() in MISSING_WORDS for cell in self.cells)
 
 
 def find_layout(data: bytes, wanted: Wanted) -> Layout:
@@ -66,13 +70,17 @@ def find_layout(data: bytes, wanted: Wanted) -> Layout:
     names, has_header = set(map(fold_name, wanted.names)), wanted.dialect.header
     seen = "".join(lines[:HEAD_ROWS])
     delimiters = wanted.dialect.delimiter or [each for each in DELIMITERS if each == "," or each in seen]
+    if wanted.dialect.decimal == "," and delimiters == [","] and "," not in "".join(lines[:1]):
+        delimiters = ";"  # One column, whose commas are not separators.
     rows_by = {delimiter: _first_rows(lines, delimiter) for delimiter in delimiters}
     candidates = []
     for delimiter, rows in rows_by.items():
         widths = Counter(len(row.cells) for row in rows)
         for row in rows:
             n_alike = widths[len(row.cells)] if row.is_full else 0
-            candidates.append(((row.n_among(names), n_alike, -row.start, len(row.cells)), delimiter, row))
+            # Without a header, 1,5;2,5 splits evenly at either mark, but into numbers at only one.
+            numbers = row.share_of_numbers if row is rows[0] else 0
+            candidates.append(((row.n_among(names), n_alike, -row.start, numbers, len(row.cells)), delimiter, row))
             if candidates[-1][0][0] == len(names) > 1:  # No later row can have more.
                 break
     if not candidates:
@@ -85,7 +93,8 @@ def find_layout(data: bytes, wanted: Wanted) -> Layout:
     elif has_header is None and width >= NARROW and first.cells == list(map(str, range(width))):
         problem = "The file's first row, 0, 1, 2 and so on, could be a header or data."
         raise DataError(f"{problem} Say which with header=true or header=false.", "header")
-    mark = clear_mark(cell for row in rows if row.start >= first.start for cell in row.cells)
+    below = [row.cells for row in rows if row.start > first.start]
+    mark = usual_mark(itertools.zip_longest(first.cells, *below, fillvalue=""))
     if has_header or (has_header is None and not first.is_data):
         return Layout(delimiter, first.cells, width, first.end, _size_of(lines[: first.end]), mark)
     titles = itertools.takewhile(lambda row: len(row.cells) == 1 < width and not row.is_data, rows)
@@ -122,4 +131,10 @@ def _first_rows(lines: list[str], delimiter: str) -> list[_Row]:
             start = reader.line_num
     except csv.Error:  # With the wrong delimiter, a quote can swallow the rest of the file.
         pass
+    # Some programs end each row but the header with a delimiter.
+    width = len(rows[-1].cells) if rows else 0
+    if all(not row.cells[-1] for row in rows if len(row.cells) == width):
+        header = next((row for row in rows if len(row.cells) >= width - 1), None)
+        if header and len(header.cells) == width - 1 > 1 and not header.is_data:
+            header.cells.append("")
     return rows

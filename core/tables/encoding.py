@@ -139,11 +139,15 @@ def _encode(column: Column, table: Table, position: int, numbers_are: CategoryNu
             values = values.to_numpy()
         if type(values) is np.ndarray and values.dtype.kind in "fiub":
             return values
-    return encode_column(column, table.cells(position), numbers_are, table.names is None)
+    return encode_column(column, table.cells(position), numbers_are, table.names is None, table.settled)
 
 
 def encode_column(
-    column: Column, cells: Cells, numbers_are: CategoryNumbers | None = None, unnamed: bool = False
+    column: Column,
+    cells: Cells,
+    numbers_are: CategoryNumbers | None = None,
+    unnamed: bool = False,
+    settled: dict[str, Any] | None = None,
 ) -> Array:
     cells = cells._replace(name=column.name)
     if column.kind == "number":
@@ -153,9 +157,9 @@ def encode_column(
                 "Give the numbers or codes that it was trained on, in a plain column.",
                 column.name,
             )
-        return numbers_of(cells, column)
+        return numbers_of(cells, column, settled)
     if column.kind == "date":
-        return _seconds_of(cells, column)
+        return _seconds_of(cells, column, {} if settled is None else settled)
     read = partial(_positions_of, cells, column, unnamed and not cells.declared_category)
     try:
         return read(numbers_are)
@@ -192,12 +196,13 @@ def _positions_of(cells: Cells, column: Column, by_position: bool, numbers_are: 
     return np.where(is_unseen, UNSEEN, others.read_floats(read))
 
 
-def _seconds_of(cells: Cells, column: Column) -> Array:
+def _seconds_of(cells: Cells, column: Column, settled: dict[str, Any]) -> Array:
     if cells.is_date:
         return _seconds_in(cells.array, pa.timestamp(getattr(cells.type, "unit", "ms")))
     if (seconds := iso_seconds(cells)) is not None:
         return seconds
-    order = cells.dialect.date_order or column.date_order or order_of(cells.distinct()[0])
+    order = cells.dialect.date_order or column.date_order or settled.get(column.name) or order_of(cells.distinct()[0])
+    settled[column.name] = order
     return cells.read_floats(partial(read_date, order=order))
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
 from treekiln.core.cells import (
+    DASHES,
     MISSING_WORDS,
-    TRUTHS,
     ZERO_PADDED,
     BadCell,
     category_text,
     exact_number,
     fold,
     is_missing,
+    truth_of,
 )
 from treekiln.core.dates import order_of, read_date, resembles_date
 from treekiln.core.dialect import DecimalMark
@@ -40,15 +41,16 @@ from treekiln.core.tables.table import Cells, first_row, unusable
 MAX_CATEGORIES = 50_000
 MIN_IDS, ID_SHARE = 30, 0.9  # So many categories, in such a share of the rows, are ids.
 STRAY_SHARE = 0.05  # Words among numbers, or a category in another letter case, up to this share are slips.
+NUMBERS_SHARE, FEW_LEVELS = 0.8, 5  # So are any words beside such a share of numbers, unless those are like 1, 2, 3+.
 ID_SAMPLE_ROWS = 100_000
 SAMPLE_ROWS, WORDY_SHARE = 1000, 0.75  # A long column with such a share of words in a sample is text.
 
-_CURRENCY = "[$€£¥]?"
+_CURRENCY = "[$¢£¥฿\u20a0-\u20c0]?"
 _FORMATTED_NUMBER = re.compile(
     rf"[-+(]?{_CURRENCY}\s?-?(\d+|\d{{1,3}}([,.'\s]\d{{3}}){{1,2}}|\d{{1,3}}(,\d{{3}})+)([.,]\d+)?\s?%?{_CURRENCY}[-)]?"
 )
 # Single letters are booleans only among their own kind: T, F and N are three categories.
-_BOOLEAN_SPELLINGS = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"}, {"yes", "no", "true", "false", "on", "off"})
+_BOOLEAN_SPELLINGS = ({"y", "n", "yes", "no", "true", "false", "on", "off"}, {"t", "f", "true", "false", "yes", "no"})
 _OR_CATEGORICAL = "If the column holds categories, name it in `categorical`."
 
 
@@ -69,6 +71,11 @@ def infer_column(cells: Cells, categorical: bool = False) -> Column:
         if (sample is cells or not _is_wordy(sample)) and (column := _as_numbers(cells) or _as_dates(cells)):
             return column
     return _as_categories(cells)
+
+
+def are_booleans(texts: Iterable[str]) -> bool:
+    words = {text.lower() for text in texts} - {"0", "1"}
+    return bool(words) and any(words <= spellings for spellings in _BOOLEAN_SPELLINGS)
 
 
 def are_flags(numbers: Array) -> bool:
@@ -182,8 +189,11 @@ def _refuse_mistakes(
         problem = "a formatted number. Save it as a plain one, with no currency or % sign."
     else:
         problem = "but is otherwise numbers. Correct the cell, or leave it empty if the value is missing."
-    is_slip = n_numbers > n_words and few_words and (cells.untyped or has_fractions(numbers))
-    if is_slip or all(_FORMATTED_NUMBER.fullmatch(values[word].strip()) for word in words):
+    is_formatted = np.array([bool(_FORMATTED_NUMBER.fullmatch(values[word].strip())) for word in words])
+    n_like_numbers, n_distinct = n_numbers + counts[words[is_formatted]].sum(), is_number.sum() + is_formatted.sum()
+    is_mostly_numbers = n_like_numbers >= NUMBERS_SHARE * (n_numbers + n_words) and n_distinct > FEW_LEVELS
+    is_slip = (n_numbers > n_words and few_words) or is_mostly_numbers
+    if is_formatted.all() or (is_slip and (cells.untyped or has_fractions(numbers))):
         raise _refusal(cells, problem, values, positions, words[0])
 
 
@@ -206,7 +216,9 @@ def distinct_texts(cells: Cells) -> tuple[list[str | None], Array]:
         texts = [None if text is None or text.lower() in MISSING_WORDS else text for text in texts]
         numbers = {text: exact_number(text) for text in texts if text}
         if None not in numbers.values() and not any(re.fullmatch(ZERO_PADDED, text) for text in numbers):
-            texts = [text and category_text(numbers[text]) for text in texts]  # 1.0 and 1 are one category.
+            fractions = {text: number for text, number in numbers.items() if number and number % 1}
+            if len(set(fractions.values())) == len(fractions):  # 1.0 and 1 are one category, but 1.10 and 1.1 are two.
+                texts = [text and category_text(numbers[text]) for text in texts]
     return texts, positions
 
 
@@ -236,8 +248,9 @@ def _without_rare(cells: Cells) -> Cells:
 
 def category_column(name: str, counts: Counter[str]) -> Column:
     """`counts` are the rows of each stored spelling."""
-    if any(all(text.lower() in spellings for text in counts) for spellings in _BOOLEAN_SPELLINGS):
-        by_truth = {TRUTHS[text.lower()]: text for text in sorted(counts, key=lambda text: (counts[text], text))}
+    spelt = sorted((text for text in counts if text not in DASHES), key=lambda text: (counts[text], text))
+    if are_booleans(spelt):
+        by_truth = {truth_of(text): text for text in spelt}
         if len(by_truth) == 2:
             return Column(name=name, kind="category", categories=(by_truth[0], by_truth[1]), boolean=True)
     commonest = {fold(text): count for text, count in reversed(counts.most_common())}

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -47,16 +48,22 @@ def _as_regular_table(content: bytes, first: list[Any]) -> Any:
     names = list(dict.fromkeys(name for row in first for name in row))
     if len(names) * content.count(b"\n") > len(content):  # Mostly absent, and so far larger as a table.
         return None
-    try:
-        schema = pa.schema([(name, _type_of([row.get(name) for row in first])) for name in names])
-        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
-        return pyarrow.json.read_json(pa.BufferReader(content), parse_options=options)
-    except (pa.ArrowException, UnicodeError):
-        return None
+    types = {name: _type_of([row.get(name) for row in first]) for name in names}
+    # Some writers leave out a whole number's .0, so fractions may come later.
+    with_floats = {
+        name: pa.float64()
+        for name in names
+        if types[name] == pa.int64() and not any(abs(row.get(name) or 0) > LONG_ID for row in first)
+    }
+    for attempt in [types, types | with_floats][: 1 + bool(with_floats)]:
+        with suppress(pa.ArrowException, UnicodeError):
+            options = pyarrow.json.ParseOptions(explicit_schema=pa.schema(attempt), unexpected_field_behavior="error")
+            return pyarrow.json.read_json(pa.BufferReader(content), parse_options=options)
+    return None
 
 
 def _type_of(values: list[Any]) -> Any:
-    kinds = set(map(type, values))
-    if int in kinds and any(type(value) is int and abs(value) > LONG_ID for value in values):
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {int}:
         return pa.int64()
     return pa.large_string() if str in kinds else pa.bool_() if bool in kinds else pa.float64()

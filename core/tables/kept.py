@@ -24,7 +24,7 @@ def kept_columns(source: Source, names: Sequence[str]) -> list[Cells]:
 
 
 def _plain(cells: Cells) -> Any:
-    if cells.is_number and not pa.types.is_decimal(cells.type):
+    if cells.is_number and not (pa.types.is_decimal(cells.type) or pa.types.is_null(cells.type)):
         return cells.array
     try:
         return cells.array.cast(pa.large_string())

@@ -22,7 +22,7 @@ _LINE = rf"^{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*$"
 # Comments and rows of zeros may come before the first line that shows the format.
 START = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s*+(?:#.*+|[-+.0-9]++[ \t\r]*+(?:#.*+)?)\n)*+"
-    rb"\s*+[-+.0-9eE]++[ \t]++(?:qid|[0-9]++):[-+.\w]++(?![^\s#])"
+    rb"\s*+(?>%b)[ \t]++(?:qid|[0-9]++):[-+.\w]++(?![^\s#])" % _NUMBER.encode()
 )
 
 

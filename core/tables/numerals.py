@@ -14,7 +14,7 @@ from treekiln.core.aliases import Array
 from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
 from treekiln.core.dialect import DecimalMark
 from treekiln.core.schema import Column, NumberStyle
-from treekiln.core.tables.table import Cells
+from treekiln.core.tables.table import Cells, UsualMark
 
 FIRST_CELLS = 64
 FEW_CELLS = 8  # Reading each is quicker than a call to Arrow.
@@ -36,9 +36,11 @@ _EITHER_WAY = r"^\s*[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 _MAX_NUMBER_LENGTH = 400
 
 
-def numbers_of(cells: Cells, column: Column | None = None) -> Array:
-    """`column` is the model's, which knows how its training file wrote numbers."""
-    mark = decimal_mark(cells, column.number_style if column else None)
+def numbers_of(cells: Cells, column: Column | None = None, settled: dict[str, Any] | None = None) -> Array:
+    """`column` is the model's, which knows how its training file wrote numbers. `settled` is as in `Table`."""
+    mark = (settled or {}).get(cells.name) or decimal_mark(cells, column)
+    if settled is not None and cells.is_text and (_holds(cells, ".") or _holds(cells, ",")):
+        settled[cells.name] = mark
     floats = None if cells.is_text and len(cells.stored) <= FEW_CELLS else plain_numbers(cells, mark)
     return cells.read_floats(number_reader(mark, column)) if floats is None else floats
 
@@ -53,32 +55,40 @@ def clear_mark(texts: Iterable[str | None]) -> DecimalMark | None:
     return None
 
 
-def decimal_mark(cells: Cells, style: NumberStyle | None = None) -> DecimalMark | None:
+def usual_mark(columns: Iterable[Iterable[str]]) -> UsualMark | None:
+    marks: set[UsualMark] = {mark for mark in map(clear_mark, columns) if mark}
+    return "both" if len(marks) > 1 else next(iter(marks), None)
+
+
+def decimal_mark(cells: Cells, column: Column | None = None) -> DecimalMark | None:
     """None where the cells can be read in two ways, and neither the file nor the model says which."""
     if not cells.is_text:
         return "."
     if cells.dialect.decimal:
         return cells.dialect.decimal
-    has_commas, of_file = _holds(cells, ","), cells.usual_mark
-    if not (has_commas or of_file == "," or style == "1.234,5"):
+    has_commas, style = _holds(cells, ","), column.number_style if column else None
+    may_be_european = cells.usual_mark in (",", "both") or (cells.delimiter == ";" and not (cells.usual_mark or column))
+    if not (has_commas or may_be_european or style == "1.234,5"):
         return "."
     if mark := clear_mark(cells.texts[:FIRST_CELLS].to_pylist()):
         return mark
     has_points = _holds(cells, ".")
-    if not (has_commas or has_points):
-        return of_file or "."
-    marked = cells.texts.filter(pc.match_substring_regex(cells.texts, r"^[^a-df-zA-DF-Z]*[.,][0-9]"))
-    is_either = pc.match_substring_regex(marked, _EITHER_WAY)
-    if mark := clear_mark(each.as_py() for each in marked.filter(pc.invert(is_either))):
-        return mark
-    if not pc.any(is_either).as_py():
-        return of_file or "."
+    if has_commas or has_points:
+        marked = cells.texts.filter(pc.match_substring_regex(cells.texts, r"^[^a-df-zA-DF-Z]*[.,][0-9]"))
+        is_either = pc.match_substring_regex(marked, _EITHER_WAY)
+        if mark := clear_mark(each.as_py() for each in marked.filter(pc.invert(is_either))):
+            return mark
+        if pc.any(is_either).as_py():
+            return None if has_commas and has_points else _likely_mark(cells, style, has_commas)
+    return "," if cells.usual_mark == "," else "."
+
+
+def _likely_mark(cells: Cells, style: NumberStyle | None, has_commas: bool) -> DecimalMark | None:
+    """For numbers that are all like 1,234, or all like 1.234."""
     if not has_commas:  # Other columns' decimal commas are a doubt, but no reason to make 1.234 a thousand.
-        return None if style != "1.234,5" else of_file or ","
-    votes: set[DecimalMark] = {each for each in (of_file, style and ("." if style == "1,234.5" else ",")) if each}
-    if has_points or len(votes) > 1:
-        return None
-    return votes.pop() if votes else "," if cells.delimiter == ";" else None
+        return None if style != "1.234,5" else "." if cells.usual_mark == "." else ","
+    votes = {cells.usual_mark, "." if style == "1,234.5" else "," if style or cells.delimiter == ";" else None} - {None}
+    return "." if votes == {"."} else "," if votes == {","} else None
 
 
 def style_of(cells: Cells, mark: DecimalMark | None) -> NumberStyle | None:

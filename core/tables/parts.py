@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from treekiln.core.tables.table import Table
 def parts_of(data: Any, expected: Sequence[str], max_rows: int) -> Iterator[tuple[int, Source]]:
     """Each part with the number of its first row. There is always one, though it may be empty."""
     first_row, (path, dialect) = 0, undescribed(data)
+    settled: dict[str, Any] = {}
     is_file = isinstance(path, str | os.PathLike)
     for source in (
         stream_file(Path(path), Wanted(expected, False, dialect), max_rows)
         if is_file
         else [open_source(data, expected)]
     ):
+        if isinstance(source, Table) and source.settled is None:
+            source = replace(source, settled=settled)
         n_rows = n_rows_of(source)
         if n_rows <= max_rows:
             yield first_row, source

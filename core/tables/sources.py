@@ -12,12 +12,12 @@ from treekiln.core.aliases import Array
 from treekiln.core.dialect import Described, undescribed
 from treekiln.core.errors import DataError, quote
 from treekiln.core.files import read_file
-from treekiln.core.schema import fold_name
+from treekiln.core.schema import Schema, fold_name
 from treekiln.core.tables.csv_layout import Wanted
 from treekiln.core.tables.formats import read_content
 from treekiln.core.tables.frames import pandas_names
 from treekiln.core.tables.libsvm import Libsvm
-from treekiln.core.tables.rows import check_row, with_field_names
+from treekiln.core.tables.rows import check_row, rows_in_order, with_field_names
 from treekiln.core.tables.table import LazyColumns, Table
 
 Source = Any  # A `Table`, a numeric 2-D NumPy array, a SciPy CSR matrix or a `Libsvm`.
@@ -56,6 +56,16 @@ def _from_memory(data: Any) -> Source:
         f"A {type(data).__name__} cannot be read as a table. Give a 2-D NumPy array, a pandas, Polars or Arrow table, "
         "a SciPy sparse matrix, a list of rows or a file's path."
     )
+
+
+def checked_rows(schema: Schema, data: Any) -> Any:
+    """A list of rows that comes with options, as a table. As without them, each row must have every column."""
+    rows, dialect = undescribed(data)
+    if not isinstance(rows, list | tuple):
+        return data
+    rows = with_field_names(rows) if schema.named else rows
+    columns = [list(column) for column in zip(*rows_in_order(schema, rows), strict=True)] or [[] for _ in schema.names]
+    return Table(schema.names if rows and isinstance(rows[0], Mapping) else None, columns, len(rows), dialect=dialect)
 
 
 def n_rows_of(source: Source) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
+from treekiln.core.dialect import DecimalMark
 from treekiln.core.errors import DataError, LimitError, listing, quote
 from treekiln.core.schema import fold_name
 from treekiln.core.tables.binary_files import reporting_damage
@@ -40,8 +41,9 @@ def read_spreadsheet(content: bytes, wanted: Wanted) -> Table:
         raise DataError(f"The workbook has no sheet {quote(stated)}. Its sheets are {listing(names)}.", "sheet")
     if len(best) > 1:
         raise DataError(f"The sheets {listing(best)} could each be the table. Name one with `sheet`.", "sheet")
-    as_csv = wanted._replace(dialect=wanted.dialect.model_copy(update={"delimiter": ",", "decimal": None}))
-    return replace(read_csv(_as_csv(rows), as_csv), usual_mark=".")
+    # Semicolons make a text such as 1,234 a doubt, and not a thousand.
+    as_csv, mark = wanted._replace(dialect=wanted.dialect.model_copy(update={"delimiter": ";"})), wanted.dialect.decimal
+    return replace(read_csv(_as_csv(rows, mark or "."), as_csv), usual_mark=".")
 
 
 def _with_most_names(sheets: Iterable[Any], wanted: Wanted) -> tuple[list[str], list[list[Any]]]:
@@ -57,31 +59,31 @@ def _with_most_names(sheets: Iterable[Any], wanted: Wanted) -> tuple[list[str], 
     return best, rows
 
 
-def _as_csv(rows: list[list[Any]]) -> bytes:
+def _as_csv(rows: list[list[Any]], mark: DecimalMark) -> bytes:
     """Below its title and header, a column is mostly of one type, which Arrow writes far sooner."""
     file = io.BytesIO()
     for start, stop in pairwise([0, *range(TOP_ROWS, len(rows), PART_ROWS), len(rows)]):
-        columns = list(map(_as_column, zip(*rows[start:stop], strict=True)))
+        columns = [_as_column(cells, mark) for cells in zip(*rows[start:stop], strict=True)]
         pyarrow.csv.write_csv(
-            pa.table(columns, [""] * len(columns)), file, pyarrow.csv.WriteOptions(include_header=False)
+            pa.table(columns, [""] * len(columns)), file, pyarrow.csv.WriteOptions(include_header=False, delimiter=";")
         )
         if file.tell() > MAX_TEXT:
             raise LimitError("The sheet holds over 2 GiB of text. Save it as CSV.")
     return file.getvalue()
 
 
-def _as_column(cells: Sequence[Any]) -> Any:
+def _as_column(cells: Sequence[Any], mark: DecimalMark) -> Any:
     kinds = set(map(type, cells)) - {type(None)}
-    if kinds == {float}:
+    if kinds == {float} and mark == ".":
         numbers = pa.array(cells, pa.float64())
         with suppress(pa.ArrowInvalid):
             return numbers.cast(pa.int64())
         return numbers
-    return pa.array(cells if kinds <= {str} else map(_spelt, cells), pa.large_string())
+    return pa.array(cells if kinds <= {str} else [_spelt(cell, mark) for cell in cells], pa.large_string())
 
 
-def _spelt(cell: Any) -> str | None:
+def _spelt(cell: Any, mark: DecimalMark) -> str | None:
     """A workbook has no integers, and its errors, such as #DIV/0!, must not pass for missing values."""
-    if type(cell) is float and cell.is_integer() and abs(cell) < 1e16:
-        return str(int(cell))
+    if type(cell) is float:
+        return repr(cell).removesuffix(".0").replace(".", mark)
     return None if cell is None else str(getattr(cell, "value", cell))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
 from treekiln.core.cells import BadCell, category_text, is_missing
-from treekiln.core.dialect import UNSTATED, DecimalMark, Dialect
+from treekiln.core.dialect import UNSTATED, Dialect
 from treekiln.core.errors import DataError, quote
 from treekiln.core.schema import Column, generated_name
 
+UsualMark = Literal[".", ",", "both"]
 FEW_ROWS = 32  # Reading each is quicker than finding the distinct ones.
 _OBJECT = np.dtype(object)
 _PLAIN_KINDS: list[set[type]] = [{int, float}, {bool}, {str, np.str_}]
@@ -29,7 +30,7 @@ class Cells(NamedTuple):
     untyped: bool = False  # Text whose type must be inferred, as in a CSV file.
     declared_category: bool = False
     delimiter: str | None = None  # These three are the table's.
-    usual_mark: DecimalMark | None = None
+    usual_mark: UsualMark | None = None
     dialect: Dialect = UNSTATED
 
     @property
@@ -146,8 +147,9 @@ class Table:
     columns: Sequence[Any]  # Arrow arrays, NumPy arrays, pandas arrays, Polars series or lists
     n_rows: int
     delimiter: str | None = None  # set for CSV, whose cells are all untyped text
-    usual_mark: DecimalMark | None = None  # the decimal mark that its first rows show
+    usual_mark: UsualMark | None = None  # the decimal mark that its first rows show
     dialect: Dialect = UNSTATED
+    settled: dict[str, Any] | None = None  # by column, the decimal mark or date order that earlier parts were read by
 
     def name_of(self, position: int) -> str:
         return self.names[position] if self.names else generated_name(position)

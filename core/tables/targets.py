@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from treekiln.core.aliases import Array, Label
-from treekiln.core.cells import BOOLEANS, TRUTHS, BadCell, category_text, exact_number, fold
+from treekiln.core.cells import BOOLEANS, DASHES, BadCell, category_text, exact_number, fold, truth_of
 from treekiln.core.errors import DataError, ParameterError, listing, quote
 from treekiln.core.forest import MAX_OUTPUTS
 from treekiln.core.params import CLASSIFYING
 from treekiln.core.tables.encoding import encode_column
-from treekiln.core.tables.inference import distinct_texts, infer_column
+from treekiln.core.tables.inference import are_booleans, distinct_texts, infer_column
 from treekiln.core.tables.numerals import numbers_of
 from treekiln.core.tables.table import Cells, cells_of, first_row
 
@@ -58,9 +58,8 @@ def read_target(cells: Cells, objective: str, positive_class: Label | None) -> T
         raise DataError(f"{problem} A classifier needs rows of at least two classes.", cells.name)
     if len(classes) > MAX_OUTPUTS:
         raise DataError(f"{holds} The limit is {MAX_OUTPUTS} classes; for a quantity, use regression.", cells.name)
-    if objective != "multiclass" and len({fold(str(label)) for label in classes}) < len(classes):
-        cure = "Spell each class one way or, if they really differ, use objective=multiclass."
-        raise DataError(f"{holds} Some differ only in letter case. {cure}", cells.name)
+    if objective != "multiclass" and (doubt := _doubt_about(list(map(str, classes)), cells.name)):
+        raise DataError(f"{holds} {doubt} or, if they really are classes, use objective=multiclass.", cells.name)
     if objective == "binary" and len(classes) > 2:
         raise DataError(f"{holds} A binary model needs exactly two; use objective=multiclass.", cells.name)
     if positive_class is not None:
@@ -71,6 +70,14 @@ def read_target(cells: Cells, objective: str, positive_class: Label | None) -> T
     if objective == "auto":
         objective = "binary" if len(classes) == 2 else "multiclass"
     return Target(objective, tuple(classes), np.array(positions_among(classes, labels), np.float64)[positions])
+
+
+def _doubt_about(classes: list[str], name: str) -> str | None:
+    if len(set(map(fold, classes))) < len(classes):
+        return "Some differ only in letter case. Spell each class one way"
+    if len(classes) > 2 and are_booleans(set(classes) - DASHES):
+        return "Each is true, false or missing. Spell each class one way"
+    return "One looks like a repeated header. Delete that row" if len(classes) > 2 and name in classes else None
 
 
 def read_more_targets(cells: Cells, objective: str, classes: Sequence[Label] | None) -> Array:
@@ -196,13 +203,9 @@ def positions_among(classes: Sequence[Label], labels: Sequence[Label]) -> list[i
     by_text = {category_text(label): position for position, label in enumerate(classes)}
     by_folded_text = {fold(text or ""): position for text, position in by_text.items()}
     texts = [category_text(label) or "" for label in labels]
-    by_truth = {_truth_of(text): position for text, position in by_folded_text.items()}
+    by_truth = {truth_of(text): position for text, position in by_folded_text.items()}
     by_truth = by_truth if by_truth.keys() == {0, 1} and len(classes) == 2 else {}
-    return [by_text.get(text, by_folded_text.get(fold(text), by_truth.get(_truth_of(fold(text))))) for text in texts]
-
-
-def _truth_of(text: str) -> float | None:
-    return TRUTHS.get(text, exact_number(text))
+    return [by_text.get(text, by_folded_text.get(fold(text), by_truth.get(truth_of(fold(text))))) for text in texts]
 
 
 def _finite_numbers(cells: Cells, limit: float = MAX_MAGNITUDE) -> Array:

@@ -73,6 +73,24 @@ def test_dates_in_another_order_than_in_training_are_refused():
     assert_array_equal(model.predict(american, date_order="mdy"), model.predict(sales()))
 
 
+def test_later_parts_are_read_as_earlier_ones(clean, monkeypatch):
+    monkeypatch.setattr(clean, "_part_rows", 2)
+    rows = sales(4).assign(day=pd.to_datetime(["2024-01-31"] + ["2024-12-01"] * 3), price=[1234567, 5, 2500, 2500])
+    spelt = rows.assign(price=rows.price.map("{:,}".format))
+    assert_array_equal(clean.predict(as_csv(spelt, sep=";", date_format="%d/%m/%Y")), clean.predict(rows))
+
+
+def test_a_workbook_s_text_follows_the_stated_mark(clean):
+    book = as_workbook(sales(2).assign(price=["2,459", 1500.5]))
+    assert_array_equal(clean.predict(book, decimal=","), clean.predict(sales(2).assign(price=[2.459, 1500.5])))
+
+
+def test_options_do_not_excuse_a_missing_key(clean):
+    whole = sales(1).iloc[:, :5].to_dict("records")[0]
+    with pytest.raises(tk.TreekilnError, match="Row 1: The input has no column 'price'"):
+        clean.predict([whole, {name: whole[name] for name in whole if name != "price"}], decimal=",")
+
+
 def test_options_are_checked(clean):
     with pytest.raises(tk.TreekilnError, match="Did you mean 'date_order'"):
         clean.predict(sales(), dateorder="dmy")

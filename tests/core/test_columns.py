@@ -35,7 +35,7 @@ def in_memory(values):
         (in_file("True", "false", ""), [1, 0, nan]),
         (in_file("1,5", "2", ""), [1.5, 2, nan]),
         (in_file("1,234", "2", delimiter=";"), [1.234, 2]),
-        (in_file("1.234", "2", delimiter=";"), [1.234, 2]),
+        (in_file("1.234", "2", delimiter=";")._replace(usual_mark="."), [1.234, 2]),
         (in_file("12.5", "1,234", "1,23,456", "1'234.5"), [12.5, 1234, 123456, 1234.5]),
         (in_file("1.234", "12,5", "-1.234.567,5", delimiter=";"), [1234, 12.5, -1234567.5]),
         (in_file("1,234", "987")._replace(usual_mark="."), [1234, 987]),
@@ -90,6 +90,7 @@ def test_dates(cells):
         (in_file("1.2.3", "1.10.0"), ("1.10.0", "1.2.3"), [1, 0]),
         (in_file("", ""), (), [nan, nan]),
         (in_file("Yes", "no", "Y", "Yes", "NO", "no"), ("no", "Yes"), [1, 0, 1, 1, 0, 0]),
+        (in_file("yes", "yes", "1", "0", "-"), ("0", "yes"), [1, 1, 1, 0, nan]),
         (in_file("T", "F", "N"), ("F", "N", "T"), [2, 0, 1]),
         (in_file("192.168.100.200", "10.0.0.1"), ("10.0.0.1", "192.168.100.200"), [1, 0]),
         (in_memory(["NA", "NO", None]), ("NA", "NO"), [0, 1, nan]),
@@ -105,6 +106,10 @@ def test_categories(cells, categories, codes):
     assert_array_equal(encode_column(column, cells), codes)
 
 
+def test_codes_that_are_equal_as_numbers_stay_apart():
+    assert infer_column(in_file("1.1", "1.10", "2"), categorical=True).categories == ("1.1", "1.10", "2")
+
+
 def test_too_many_categories_leave_the_common_ones():
     assert infer_column(in_file("a", "a", *(f"id{n}" for n in range(MAX_CATEGORIES)))).categories == ("a",)
 
@@ -117,6 +122,12 @@ def test_too_many_categories_leave_the_common_ones():
         (in_file("1,234", "1.234", delimiter=";"), "'1,234' in row 0, where the mark could be"),
         (in_file("1.234", "987")._replace(usual_mark=","), "'1.234' in row 0, where the mark could be"),
         (in_file("12.5", "12,5"), "'12,5' in row 1, but the column's decimal mark is '.'"),
+        (in_file("1.234", "987", delimiter=";"), "'1.234' in row 0, where the mark could be"),
+        (in_file("1,234", delimiter=";")._replace(usual_mark="."), "where the mark could be"),
+        (in_file(*"0123456789" * 9, *["unknown"] * 10), "'unknown' in row 90"),
+        (in_file(*(f"{n}.5%" for n in range(40)), "unknown"), "formatted number"),
+        (in_file("₹5", "₹6.50"), "formatted number"),
+        (in_file(*pd.date_range("2010", periods=120, freq="ME").strftime("%y/%m/%d")), "date_order=ymd"),
         (in_file("$5", "12%"), "formatted number"),
         (in_file("2024-01-31", "2024-01-30", "soon"), "'soon' in row 2, which is not a date"),
         (in_file("01/02/2024", "03/02/2024", "unknown"), "'01/02/2024' in row 0, a date whose day and month"),
@@ -131,7 +142,8 @@ def test_too_many_categories_leave_the_common_ones():
 def test_doubtful_columns_are_refused_unless_called_categories(cells, cause):
     with pytest.raises(DataError, match=cause):
         infer_column(cells)
-    assert infer_column(cells, categorical=True).categories
+    twice = cells._replace(stored=pa.concat_arrays([cells.stored] * 2))  # Else they might be ids.
+    assert infer_column(twice, categorical=True).categories
 
 
 @pytest.mark.parametrize(
@@ -181,6 +193,9 @@ def test_targets(cells, objective, classes, values):
         (in_memory([1.5, np.inf]), "auto", None, "beyond the limit"),
         (in_memory([0, 0]), "auto", None, "at least two classes"),
         (in_file("yes", "no", "Yes"), "auto", None, "differ only in letter case"),
+        (in_file("yes", "no", "Y", "0"), "auto", None, "Spell each class one way"),
+        (in_file("yes", "no", "-"), "auto", None, "Spell each class one way"),
+        (in_file("a", "b", "x"), "auto", None, "repeated header"),
         (in_file("a", "b", "c"), "binary", None, "exactly two"),
         (in_file("a", "b"), "regression", None, "not a number"),
         (in_file("a", "b"), "auto", "c", "positive_class must be one"),

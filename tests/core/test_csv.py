@@ -30,6 +30,8 @@ SAVED_AS = {
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "filler rows": CLEAN + ",,,\n,,,\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter below the header": "age,city,score,y\n" + BODY.replace("\n", ",\n"),
+    "timestamp": "2024-01-31 12:30\n" + CLEAN,
     "index column": ",age,city,score,y\n" + "".join(f"{n},{line}\n" for n, line in enumerate(BODY.splitlines())),
     "title": "Customers, 2024\n\n" + CLEAN,
     "padded title": "Customers,,,\n,,,\n" + CLEAN,
@@ -55,6 +57,14 @@ def test_every_way_of_saving_gives_the_same_table(form, expected, tmp_path):
 @pytest.mark.parametrize("title", ["", "\ufeff", "|1x3 Export\n"])
 def test_a_first_row_with_numbers_is_data(title):
     assert read(title + BODY) == (None, ROWS)
+
+
+def test_decimal_commas_are_not_taken_for_separators():
+    assert read("1,5;2,25\n3,5;4,5\n") == (None, [["1,5", "2,25"], ["3,5", "4,5"]])
+
+
+def test_padded_quotes_are_quotes():
+    assert read('a,b\n "z", "5"" x, y"\n"p, ""q",r\n')[1] == [["z", '5" x, y'], ['p, "q', "r"]]
 
 
 def test_a_wanted_name_makes_a_header_of_a_row_with_numbers():

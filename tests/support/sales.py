@@ -63,9 +63,9 @@ FORMATS = {
     "json lines": as_json_lines,
     "gzipped json lines": lambda frame: gzip.compress(as_json_lines(frame)),
     "european": lambda frame: as_csv(frame, sep=";", decimal=",", date_format="%d.%m.%Y", lineterminator="\r\n"),
+    "json list": lambda frame: frame.to_json(orient="records", date_format="iso").encode(),
 }
 SPELLINGS = {
-    "json list": lambda frame: frame.to_json(orient="records", date_format="iso").encode(),
     "quoted decimal commas": lambda frame: as_csv(frame, decimal=","),
     "tabs and decimal commas": lambda frame: as_csv(frame, sep="\t", decimal=","),
     "thousands": with_prices("{:,.2f}".format),
