@@ -61,6 +61,7 @@ kind: Service
 metadata: {name: treekiln-writer}
 spec:
   selector: {app: treekiln-writer}
+  publishNotReadyAddresses: true  # A writer that can open no model must still take the upload that mends it.
   ports: [{port: 8000}]
 ---
 apiVersion: v1

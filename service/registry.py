@@ -29,7 +29,7 @@ class Loaded:
 
 
 class Registry:
-    """`catalog`, `is_stale` and `at_hand` are safe on the event loop. The other methods may block."""
+    """`catalog`, the properties and `at_hand` are safe on the event loop. The other methods may block."""
 
     def __init__(self, store: Store, bulletin: Bulletin) -> None:
         self.store, self.bulletin = store, bulletin
@@ -45,6 +45,12 @@ class Registry:
     def is_stale(self) -> bool:
         """Whether another of this server's processes has changed the store."""
         return self._generation != self.bulletin.generation
+
+    @property
+    def serves_nothing(self) -> bool:
+        """Whether there are live versions, and none of them could be opened."""
+        paths = [entry.live.path for entry in self.catalog.values()]
+        return bool(paths) and all(path in self._unloadable and path not in self._models for path in paths)
 
     def at_hand(self, reference: str) -> Loaded | None:
         """What a reference stands for, unless finding out would block."""

@@ -21,9 +21,14 @@ async def is_alive() -> Response:
 @probes.get("/ping")
 @probes.get("/health")
 async def is_ready(service: ServiceParameter) -> Response:
-    """503 until the live models are warm."""
-    if not service.registry.is_warm:
+    """503 until the live models are warm, and while none of them can be opened."""
+    registry = service.registry
+    if not registry.is_warm:
         raise NotReadyError("The live models are still being loaded. Retry shortly.")
+    if registry.serves_nothing:  # A server that is not ready gets no other request that would find a restored file.
+        await service.admission.run(registry.warm)
+        if registry.serves_nothing:
+            raise NotReadyError("No live model can be opened; the log says why. Restore one, or promote another.")
     return json_reply({"status": "ok", "live": True, "ready": True})
 
 

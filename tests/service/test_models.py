@@ -134,6 +134,22 @@ def test_a_killed_server_comes_back_with_its_models_and_its_rollback(tmp_path):
         assert ask(server.http, "price") == (3, 3)
 
 
+def test_a_server_that_can_open_no_live_model_is_not_ready_until_one_is_restored(tmp_path):
+    with Server(tmp_path) as server:
+        for name in ("sound", "broken"):
+            server.http.post(f"/models/{name}", content=constant(1)).raise_for_status()
+    file = next(tmp_path.glob("models/broken.*"))
+    file.write_bytes(b"")
+
+    with Server(tmp_path) as server:
+        server.http.delete("/models/sound?all=true").raise_for_status()
+        refusal = server.http.get("/readyz")
+        assert (refusal.status_code, refusal.json()["code"]) == (503, "not_ready")
+        assert server.http.get("/healthz").status_code == 200
+        file.write_bytes(constant(1))
+        assert server.http.get("/readyz").status_code == 200
+
+
 def test_a_store_from_a_later_release_is_left_alone(tmp_path):
     sqlite3.connect(tmp_path / "index.sqlite").execute("PRAGMA user_version = 99").connection.close()
     assert "Upgrade treekiln" in run("serve", "--store", tmp_path, "--port", 0).stderr
