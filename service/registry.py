@@ -9,8 +9,8 @@ from typing import Any
 from treekiln.core.errors import FileError, TreekilnError
 from treekiln.model import Model, load
 from treekiln.service.bulletin import Bulletin
-from treekiln.service.catalog import Catalog, Version
-from treekiln.service.references import Reference, parse_reference
+from treekiln.service.catalog import Catalog, Entry, Version
+from treekiln.service.references import LIVE, Reference, parse_reference
 from treekiln.service.store import Store
 
 MAX_UNALIASED_LOADED = 8
@@ -95,7 +95,7 @@ class Registry:
         generation, stamp = self.bulletin.generation, self.store.stamp()
         catalog = self.store.read()
         for name, entry in catalog.items() if self.store.read_only else ():
-            if not self._preload(entry.live) and name in self.catalog:
+            if not self._preload(entry) and name in self.catalog:
                 catalog[name], stamp = self.catalog[name], None  # The old version serves, and we try again.
         self.catalog = catalog
         self._at_hand = {}  # Before the generation says that all is up to date.
@@ -105,7 +105,7 @@ class Registry:
     def warm(self) -> None:
         """One damaged file must not keep the other models from being served."""
         for entry in self.catalog.values():
-            self._preload(entry.live)
+            self._preload(entry)
         self.is_warm = True
 
     def load(self, version: Version) -> Model:
@@ -135,7 +135,12 @@ class Registry:
                 del self._models[path]
                 self._at_hand = {}
 
-    def _preload(self, version: Version) -> bool:
+    def _preload(self, entry: Entry) -> bool:
+        """Load what its aliases point to. Return whether the live version opens: a bad canary holds nothing up."""
+        opens = {alias: self._try_loading(entry.versions[number]) for alias, number in entry.aliases.items()}
+        return opens[LIVE]
+
+    def _try_loading(self, version: Version) -> bool:
         try:
             self.load(version)
         except TreekilnError as error:

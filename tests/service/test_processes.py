@@ -116,3 +116,17 @@ def test_a_replica_follows_the_writer_and_keeps_serving_when_a_load_fails(tmp_pa
         assert ask(replica.http, "m") == (1, 1)
         file.write_bytes(constant(2))
         eventually(lambda: ask(replica.http, "m") == (2, 2))
+
+
+def test_every_alias_is_loaded_before_it_takes_traffic(tmp_path):
+    """With the files gone, only a version that is in memory can answer."""
+    with Server(tmp_path, "--read-only") as replica:
+        with Server(tmp_path) as writer:
+            for value in (1, 2):
+                writer.http.post("/models/m", content=constant(value)).raise_for_status()
+            writer.http.put("/models/m/aliases/canary", json={"version": 2}).raise_for_status()
+            eventually(lambda: "canary" in replica.http.get("/models").text)
+        with Server(tmp_path) as restarted:
+            for file in list(tmp_path.glob("models/*")):
+                file.unlink()
+            assert [ask(each.http, "m@canary") for each in (replica, restarted)] == [(2, 2), (2, 2)]
