@@ -18,6 +18,7 @@ from treekiln.service.prediction import answer
 from treekiln.service.replies import json_reply
 from treekiln.service.routes import (
     console,
+    docs,
     insight,
     invocations,
     models,
@@ -38,10 +39,12 @@ log = logging.getLogger("treekiln")
 
 
 def create_app(service: Service, keys: Keys) -> ASGIApp:
-    api = FastAPI(title="treekiln", version=version("treekiln"), description=_DESCRIPTION, redoc_url=None)
+    api = FastAPI(
+        title="treekiln", version=version("treekiln"), description=_DESCRIPTION, docs_url=None, redoc_url=None
+    )
     shows_key_field = [] if keys.full is None else [Depends(HTTPBearer(auto_error=False))]  # It checks nothing.
-    api.include_router(operations.probes)
-    api.include_router(console.router)
+    for router in (operations.probes, console.router, docs.router):
+        api.include_router(router)
     for routes in (train, predict, models, operations, insight, v2, v1, invocations, playground):
         api.include_router(routes.router, responses=_REFUSALS, dependencies=shows_key_field)
     for kind in (TreekilnError, RequestValidationError, HTTPException):

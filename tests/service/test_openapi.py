@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -42,3 +43,9 @@ def test_the_examples_work_and_replies_fit_their_schemas(http, media_type):
         (TrafficReply, "get", "/traffic"),
     ):
         reply_type.model_validate(try_example(http, *request), extra="forbid")
+
+
+def test_the_documentation_page_loads_nothing_from_outside_unchecked(http):
+    outside = re.findall(r"<[^>]*//[^>]*>", http.get("/docs").text)
+    assert len(outside) == 2
+    assert all(re.search(r'@\d+\.\d+\.\d+/.* integrity="sha384-\S{64}" crossorigin', tag) for tag in outside)
