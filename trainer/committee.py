@@ -21,6 +21,7 @@ from treekiln.trainer.preparation import prepare, starting_scores, with_statisti
 from treekiln.trainer.recipes import Committee
 from treekiln.trainer.sampling import stream_key
 from treekiln.trainer.training_set import TrainingSet
+from treekiln.trainer.workspace import exceeds_budget
 
 N_FOLDS, SMALL_ROWS, SMALL_FOLDS = 10, 2000, 5
 NO_EVIDENCE, FULL_EVIDENCE = 1.5, 4.0  # in standard errors. Stopping at the best round alone gives about the first.
@@ -45,9 +46,14 @@ def fit_committee(data: TrainingSet, committee: Committee, callback: Callback) -
     summed, unseen, prepared = np.zeros_like(start), np.zeros_like(start), None
     for number, params in enumerate(members):
         is_valid = fold == number
-        plan, taught = plan_training(params, data._replace(is_valid=is_valid)), in_training & ~is_valid
+        own_data, taught = data._replace(is_valid=is_valid), in_training & ~is_valid
+        plan = plan_training(params, own_data)
         if prepared is None or prepared.statistics:
             prepared = prepare(data, params, plan, taught)
+        # A growth that the user has set is every member's, and stays.
+        if params.growth != first.growth and exceeds_budget(plan.rules, sum(each.n_bins for each in prepared.bins)):
+            params = params.model_copy(update={"growth": first.growth})
+            plan = plan_training(params, own_data)
         stage = f"training {number + 1} of {len(members)}"
         max_rounds = int(min(plan.n_estimators, rounds_left))
         run = Booster(data, params, plan, prepared, taught).run(is_valid, max_rounds, callback, stage)

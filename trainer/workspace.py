@@ -26,6 +26,7 @@ BLOCK_ROWS = 1 << 15  # Their scores stay in the cache while every leaf visits t
 MAX_SET_SIZE = 32  # categories on the left of a split
 CHUNK_ROWS = 1023  # rows whose bins and gradients are gathered together
 BLOCK_WORDS = 8  # of a row's bins, gathered together
+CELL_BYTES = 16
 HISTOGRAM_BUDGET = 1 << 29  # Past these bytes, a leaf's histogram is rebuilt when needed instead of kept.
 
 
@@ -185,6 +186,11 @@ def allocate(
         row_numbers=np.array(row_numbers if team.size > 1 else (), np.uint32),
         is_drawn=np.zeros(n_rows if team.size > 1 else 0, np.uint8),
     )
+
+
+def exceeds_budget(rules: TreeRules, n_cells: int) -> bool:
+    """Only an oblivious tree can. It scans half as many histograms at once as it has leaves."""
+    return rules.growth == "oblivious" and rules.max_leaves // 2 * n_cells * CELL_BYTES > HISTOGRAM_BUDGET
 
 
 @inlined

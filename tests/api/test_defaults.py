@@ -1,6 +1,7 @@
 """What training does when it is told nothing: a committee, which must not learn noise."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,16 @@ def test_what_the_user_sets_binds_every_member():
     assert (np.diff(rising, axis=0) >= 0).all()
     with pytest.raises(tk.TreekilnError, match="members"):
         tk.train(X, y, members=3, valid=(X, y))
+
+
+def test_no_member_outgrows_the_histogram_budget_unless_its_growth_was_asked_for(monkeypatch):
+    X, y = make_table(800)
+    train = partial(tk.train, X, y, members=2, **QUICK)
+    assert [each["growth"] for each in train().training["members"]] == ["leafwise", "oblivious"]
+    monkeypatch.setattr("treekiln.trainer.workspace.HISTOGRAM_BUDGET", 100_000)
+    record = train().training
+    assert (record["params"]["growth"], record["members"][1]["max_depth"]) == ("leafwise", 6)
+    assert train(growth="oblivious").training["params"]["growth"] == "oblivious"
 
 
 def test_the_committee_is_the_same_for_any_thread_count():
