@@ -75,6 +75,9 @@ def gather(watch: Watch, futures: list[Any]) -> Any:
         raise ClusterError("Workers die when they read the table. Give them memory, or smaller partitions.") from None
     except ModuleNotFoundError as error:
         raise ClusterError(f"A worker lacks {error.name}. Install 'treekiln[dask]' on every worker.") from None
+    except (FileNotFoundError, PermissionError, pa.ArrowException) as error:
+        cure = "Every worker must find the files, whole and under the same names."
+        raise FileError(f"A worker cannot read its part of the table: {error}. {cure}") from None
 
 
 def _n_rows(partition: Any) -> int:

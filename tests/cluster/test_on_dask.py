@@ -263,6 +263,15 @@ def test_mistakes_in_the_table_and_the_cluster(client, tmp_path):
             tk.train(*arguments, **{"cluster": client} | options)
 
 
+def test_a_part_that_a_worker_cannot_read_is_explained(client, tmp_path):
+    (tmp_path / "damaged.parquet").write_bytes(FRAME.to_parquet()[:300])
+    for name in ("absent.parquet", "damaged.parquet"):
+        part = dask.delayed(pd.read_parquet)(str(tmp_path / name))
+        lazy = dd.from_delayed([part], meta=FRAME.iloc[:0], verify_meta=False)
+        with pytest.raises(tk.TreekilnError, match="cannot read its part"):
+            tk.train(lazy, target="amount", cluster=client)
+
+
 def test_dask_is_imported_only_when_used_and_its_absence_is_explained():
     script = """
 import sys, treekiln as tk
