@@ -1,10 +1,10 @@
 """The server's settings. Each is a `TREEKILN_*` variable and, unless excluded, an option of `treekiln serve`."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from treekiln.core.errors import ParameterError, quote
 
@@ -12,8 +12,10 @@ DEFAULT_PORT = 8000
 MIB = 1 << 20
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="TREEKILN_", env_ignore_empty=True, frozen=True)
+class Settings(BaseModel):
+    """Not pydantic-settings', which would add a tenth of a second to the start of every command."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on. Beyond loopback, needs a key.")
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
@@ -53,9 +55,11 @@ class Settings(BaseSettings):
 
 
 def read_settings(options: dict[str, Any]) -> Settings:
-    """Options override variables. None leaves an option unset."""
+    """Options override variables. None leaves an option unset, as being empty does a variable."""
+    variables = {name.lower(): value for name, value in os.environ.items() if value}
+    given: dict[str, Any] = {name: variables.get(f"treekiln_{name}") for name in Settings.model_fields}
     try:
-        return Settings(**{name: value for name, value in options.items() if value is not None})
+        return Settings(**{name: value for name, value in (*given.items(), *options.items()) if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])

@@ -78,3 +78,10 @@ def test_options_override_variables_and_a_kubernetes_link_is_no_port(monkeypatch
     assert read_settings({"port": None}).port == 8000
     assert str(read_settings({}).store) == "from-variable"
     assert str(read_settings({"store": "from-option"}).store) == "from-option"
+
+
+def test_variables_are_parsed_and_empty_ones_are_unset(monkeypatch):
+    for name, value in {"WORKERS": "3", "READ_ONLY": "true", "API_KEY": "secret", "HOST": "", "MODELS": "m"}.items():
+        monkeypatch.setenv(f"TREEKILN_{name}", value)
+    settings = read_settings({"workers": None})
+    assert (settings.workers, settings.read_only, settings.api_key, settings.host) == (3, True, "secret", "127.0.0.1")
