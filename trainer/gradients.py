@@ -32,6 +32,12 @@ class Magnitudes(NamedTuple):
     n_rows: int  # that count
 
 
+class WeightSpread(NamedTuple):
+    ratio: float  # as in `Magnitudes`, like the next
+    n_rows: int
+    is_even: bool  # Then any row's weight serves all.
+
+
 class Gradients:
     """`pairs` is (n_outputs, n_rows, 2) float32: each row's weighted gradient and hessian."""
 
@@ -40,10 +46,10 @@ class Gradients:
         self.pairs = np.zeros((loss.n_outputs, len(target), 2), np.float32)
         self._truth, self._custom, self._n_threads = truth, custom, n_threads
         self._queries = Queries(truth) if loss.name == "lambdarank" else None
-        self._weight_ratio, self._n_rows = weight_spread(weights, truth.team)
+        self._spread = weight_spread(weights, truth.team)
         self._lanes = np.empty((n_pieces, loss.n_outputs, 2, SUM_LANES))
         scratch = aligned_zeros((n_pieces, loss.n_outputs + 1, TILE_ROWS), np.float64)
-        if (self._weight_ratio, self._n_rows) == (1, truth.team.add(len(weights))):  # One tile of weights serves all.
+        if self._spread.is_even:
             weights = weights[:TILE_ROWS]
         arrays = (
             np.require(target, np.float64, ["C", "A", "W"]),
@@ -64,14 +70,14 @@ class Gradients:
             run_in_pieces(
                 functools.partial(self._compute, raw_scores), raw_scores.shape[1], PIECE_ROWS, self._n_threads
             )
-            return magnitudes_of(self._lanes, self._weight_ratio, self._n_rows, self._truth.team)
-        return self.measure(self._n_rows)
+            return magnitudes_of(self._lanes, self._spread.ratio, self._spread.n_rows, self._truth.team)
+        return self.measure(self._spread.n_rows)
 
     def measure(self, n_rows: int) -> list[Magnitudes]:
         """For `pairs` as they are now, of which so many count."""
         measure = functools.partial(_measure, self.pairs, self._lanes)
         run_in_pieces(measure, self.pairs.shape[1], PIECE_ROWS, self._n_threads)
-        return magnitudes_of(self._lanes, self._weight_ratio, n_rows, self._truth.team)
+        return magnitudes_of(self._lanes, self._spread.ratio, n_rows, self._truth.team)
 
     def _call(self, custom: CustomGradient, scores: Array) -> None:
         """The function sees only the training rows, in copies that it may change."""
@@ -87,15 +93,15 @@ class Gradients:
         self.pairs[0, rows] = pairs * self._truth.weights[rows, None]
 
 
-def weight_spread(weights: Array, team: Team = ALONE) -> tuple[float, int]:
-    """The last two fields of `Magnitudes`."""
+def weight_spread(weights: Array, team: Team = ALONE) -> WeightSpread:
     if weights.strides == (0,):  # None were given.
         own = 1.0, 1.0, len(weights)
     else:
         lightest = weights.min() or weights.min(where=weights > 0, initial=np.inf)
         own = float(lightest), float(weights.max()), int(np.count_nonzero(weights))
-    lows, highs, counts = zip(*team.gather(own), strict=True)
-    return max(highs) / min(lows), sum(counts)
+    lows, highs, counts, lengths = zip(*team.gather((*own, len(weights))), strict=True)
+    ratio = max(highs) / min(lows)
+    return WeightSpread(ratio, sum(counts), ratio == 1 and counts == lengths)
 
 
 def magnitudes_of(lanes: Array, weight_ratio: float, n_rows: int, team: Team = ALONE) -> list[Magnitudes]:

@@ -24,7 +24,7 @@ class CudaBackend:
     def __init__(self, lesson: Lesson) -> None:
         loss, truth, (n_outputs, n_rows) = lesson.loss, lesson.truth, lesson.scores.shape
         self._lesson, self._spread = lesson, weight_spread(truth.weights)
-        weights = truth.weights[:1] if self._spread == (1, n_rows) else truth.weights
+        weights = truth.weights[:1] if self._spread.is_even else truth.weights
         self._n_threads = n_threads = thread_count(lesson.params.threads)
         self._scores, self._taught = upload(lesson.scores, n_threads), upload(lesson.taught, n_threads)
         self._kept: DeviceArray | None = None
@@ -53,7 +53,7 @@ class CudaBackend:
         self._measure_pairs(len(mirror.host["lanes"]) * self._lesson.loss.n_outputs)
         mirror.fetch("n_placed", "lanes")
         self._n_drawn = int(mirror.host["n_placed"][0]) & 0xFFFFFFFF
-        self._magnitudes = magnitudes_of(mirror.host["lanes"], *self._spread)
+        self._magnitudes = magnitudes_of(mirror.host["lanes"], self._spread.ratio, self._spread.n_rows)
 
     def grow(self, features: list[Array]) -> list[GrownTree]:
         n_drawn, key = self._n_drawn or 0, self._key
