@@ -12,7 +12,7 @@ from treekiln.core.errors import ParameterError
 from treekiln.core.links import linked
 from treekiln.core.params import Params
 from treekiln.core.progress import Callback, Progress
-from treekiln.core.threads import run_on_threads, thread_count
+from treekiln.core.threads import run_in_pieces, thread_count
 from treekiln.trainer.defaults import Plan
 from treekiln.trainer.driver import GrownTree, TreeGrower, is_near_other_units
 from treekiln.trainer.gradients import Gradients
@@ -92,14 +92,14 @@ class CpuBackend:
                 self._magnitudes[output] = each._replace(sums=np.array(sums.totals(self._team, *np.abs(pairs).T)))
 
     def grow(self, features: list[Array]) -> list[GrownTree]:
-        trees, outputs = {}, iter(range(len(features)))
+        trees, idle = {}, list(self._growers)
 
-        def take_outputs(thread: int) -> None:
-            for output in outputs:
-                drawn = *self._drawn, features[output], self._key
-                trees[output] = self._growers[thread].grow(output, self._magnitudes[output], *drawn)
+        def grow_one(output: int, _: int) -> None:
+            grower = idle.pop()
+            trees[output] = grower.grow(output, self._magnitudes[output], *self._drawn, features[output], self._key)
+            idle.append(grower)
 
-        run_on_threads(take_outputs, len(self._growers))
+        run_in_pieces(grow_one, len(features), 1, len(idle))
         return [trees[output] for output in range(len(features))]
 
     def leaf_rows(self, tree: GrownTree) -> list[Array]:
