@@ -7,6 +7,7 @@ Other rows get those of all training rows. A pair of columns is treated as one c
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -44,9 +45,8 @@ def learn_statistics(
     """
     positions = dict(zip(sizes, dense_columns(features, list(sizes)).T, strict=True))
     largest_first = sorted(sizes, key=lambda column: -sizes[column])
-    column_pairs = [(one, other) for at, other in enumerate(largest_first) for one in largest_first[:at]][
-        :n_column_pairs
-    ]
+    all_pairs = ((one, other) for at, other in enumerate(largest_first) for one in largest_first[:at])
+    column_pairs = list(islice(all_pairs, n_column_pairs))
     mean_hessians = np.array([mean(team, each[:, 1].take(order)) for each in pairs]) + np.finfo(np.float32).tiny
     values = np.empty((len(sizes) + len(column_pairs), len(pairs) + 1, pairs.shape[1]), np.float32)
     learned: list[Statistics] = []
