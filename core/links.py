@@ -21,7 +21,7 @@ ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 _LN2, _LOG2_E = math.log(2), 1 / math.log(2)
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # Multiples of the first are exact.
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
-_ROUGH = (1.0, 0.500000004712, 0.16666666719, 0.0416663528968, 0.00833329848318, 0.0013941108434, 0.000198992742976)
+_ROUGH = (0.500000004712, 0.16666666719, 0.0416663528968, 0.00833329848318, 0.0013941108434, 0.000198992742976)
 
 
 @inlined
@@ -50,8 +50,8 @@ def rough_exp(x: float) -> float:
     x = min(max(x, -700.0), 700.0)
     shifted = x * _LOG2_E + ROUNDER
     r = x - (shifted - ROUNDER) * _LN2
-    c, r2 = _ROUGH, r * r  # Chebyshev's interpolation of (exp(r) - 1) / r
-    series = (1.0 + r) + r2 * (c[1] + c[2] * r) + r2 * r2 * ((c[3] + c[4] * r) + r2 * (c[5] + c[6] * r))
+    c, r2 = _ROUGH, r * r  # Chebyshev's interpolation of (exp(r) - 1) / r, after its leading 1
+    series = (1.0 + r) + r2 * (c[0] + c[1] * r) + r2 * r2 * ((c[2] + c[3] * r) + r2 * (c[4] + c[5] * r))
     result: float = series * bits_as_float((float_as_bits(shifted) + 1023) << 52)
     return result
 
