@@ -3,17 +3,13 @@
 import argparse
 from functools import partial
 
-import lightgbm
 import numpy as np
-import pandas as pd
 from common import best_times, print_header, print_machine, print_row
 from losses import AUC, LOSSES
 from public_tables import catalog, split
+from training.contenders import Setting, train_lightgbm, train_ours
 
-import treekiln as tk
-
-ROUNDS = 100
-SETTINGS = {"max_leaves": 31, "max_bin": 255, "learning_rate": 0.1, "min_samples_leaf": 20, "reg_lambda": 1.0}
+ROUNDS, LEAVES = 100, 31
 SMALL_ROWS = 15_000  # A smaller table's losses are averaged over all five folds.
 # Besides each table's own task: the table, the objective, our parameter and LightGBM's.
 MORE = [
@@ -25,23 +21,17 @@ MORE = [
 ]
 
 
-def train_lightgbm(part, objective, own):
-    n_classes = part.y.max() + 1 if objective == "multiclass" else 1
-    params = {"objective": objective, "num_class": n_classes, "num_threads": 1, "verbose": -1, **SETTINGS, **own}
-    sizes = None if part.group is None else np.bincount(pd.factorize(part.group)[0])
-    return lightgbm.train(params, lightgbm.Dataset(part.X, part.y, weight=part.weight, group=sizes), ROUNDS)
-
-
 def compare(name, objective, ours, theirs):
     losses, scores = LOSSES[objective] | (AUC if name == "amazon_access" else {}), []
+    setting = Setting(objective, "leafwise", LEAVES, threads=1)
     for fold in range(5) if catalog()[name]["rows"] < SMALL_ROWS else [4]:
         train, test = split(name, fold)
         contenders = {
-            "ours": partial(tk.train, *train, objective=objective, n_estimators=ROUNDS, threads=1, **SETTINGS, **ours),
-            "peer": partial(train_lightgbm, train, objective, theirs),
+            "ours": partial(train_ours, train, setting, ROUNDS, **ours),
+            "peer": partial(train_lightgbm, train, setting, ROUNDS, **theirs),
         }
-        seconds, models = best_times(contenders, repeats=2 if fold == 4 else 1)
-        scores.append([[loss(test, model.predict(test.X)) for model in models.values()] for loss in losses.values()])
+        seconds, predictors = best_times(contenders, repeats=2 if fold == 4 else 1)
+        scores.append([[loss(test, predict(test.X)) for predict in predictors.values()] for loss in losses.values()])
     speed = f"{seconds['ours']:.2f} s", f"{seconds['peer'] / seconds['ours']:.1f}x"
     for title, (own, peer) in zip(losses, np.mean(scores, axis=0), strict=True):
         print_row(name, objective, title, f"{own:.5g}", f"{peer:.5g}", f"{own / peer - 1:+.1%}", *speed)

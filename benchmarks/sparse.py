@@ -3,18 +3,16 @@
 import argparse
 from functools import partial
 
-import lightgbm
 import numpy as np
 import scipy.sparse
 from common import best_times, print_header, print_machine, print_row
-from public_tables import split
+from public_tables import Part, split
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
-
-import treekiln as tk
+from training.contenders import Setting, train_lightgbm, train_ours
 
 ROUNDS, GOSS = 100, (0.2, 0.1)
-SETTINGS = {"max_leaves": 31, "max_bin": 255, "learning_rate": 0.1, "min_samples_leaf": 20, "reg_lambda": 1.0}
+SETTING = Setting("binary", "leafwise", 31, threads=1)
 LIGHTGBM_GOSS = {"data_sample_strategy": "goss", "top_rate": GOSS[0], "other_rate": GOSS[1]}
 
 
@@ -49,35 +47,31 @@ TABLES = {
 }
 
 
-def train_lightgbm(X, y, **mode):
-    params = {"objective": "binary", "num_threads": 1, "verbose": -1, **SETTINGS, **mode}
-    return lightgbm.train(params, lightgbm.Dataset(X, y), ROUNDS)
-
-
 def compare(name, repeats, with_dense):
     X, y, X_test, y_test = TABLES[name]()
-    ours = partial(tk.train, y=y, n_estimators=ROUNDS, threads=1, **SETTINGS)
+    part = Part(X, y, None, None)
+    ours, theirs = (partial(train, setting=SETTING, rounds=ROUNDS) for train in (train_ours, train_lightgbm))
     contenders = {
-        "sparse, neither": partial(ours, X, bundle_features=False),
-        "bundles": partial(ours, X),
-        "GOSS": partial(ours, X, bundle_features=False, goss=GOSS),
-        "both": partial(ours, X, goss=GOSS),
+        "sparse, neither": partial(ours, part, bundle_features=False),
+        "bundles": partial(ours, part),
+        "GOSS": partial(ours, part, bundle_features=False, goss=GOSS),
+        "both": partial(ours, part, goss=GOSS),
     }
     for layout in ("row", "col"):
-        contenders[f"LightGBM bundles, {layout}"] = partial(train_lightgbm, X, y, **{f"force_{layout}_wise": True})
+        contenders[f"LightGBM bundles, {layout}"] = partial(theirs, part, **{f"force_{layout}_wise": True})
         contenders[f"LightGBM both, {layout}"] = partial(contenders[f"LightGBM bundles, {layout}"], **LIGHTGBM_GOSS)
     seconds, models = best_times(contenders, repeats)
     if with_dense:  # What the paper's "conventional" boosting does: every row and every column, zero or not.
-        dense = best_times({"dense, neither": partial(ours, X.toarray(), bundle_features=False)}, 1)
+        dense = best_times({"dense, neither": partial(ours, part._replace(X=X.toarray()), bundle_features=False)}, 1)
         seconds, models = dense[0] | seconds, dense[1] | models
     for what in ("LightGBM bundles", "LightGBM both"):
         faster = min((f"{what}, row", f"{what}, col"), key=seconds.get)
         seconds[what], models[what] = seconds[faster], models[faster]
     print(f"\n{name}: {X.shape[0]:,} x {X.shape[1]:,}\n")
     print_header("", "seconds", "held-out log loss", "time over that of both")
-    for what, model in models.items():
+    for what, predict in models.items():
         if not what.endswith((", row", ", col")):
-            loss = log_loss(y_test, model.predict(X_test))
+            loss = log_loss(y_test, predict(X_test))
             print_row(what, f"{seconds[what]:.2f}", f"{loss:.4f}", f"{seconds[what] / seconds['both']:.1f}x")
 
 

@@ -44,9 +44,9 @@ def query_numbers(part):
     return None if part.group is None else pd.factorize(part.group)[0]
 
 
-def train_ours(part, setting, rounds):
+def train_ours(part, setting, rounds, **mode):
     sizes = {"max_leaves": setting.max_leaves, "max_depth": setting.depth, "min_samples_leaf": setting.min_rows}
-    params = {"objective": setting.objective, "growth": setting.growth, "threads": setting.threads, **sizes}
+    params = {"objective": setting.objective, "growth": setting.growth, "threads": setting.threads, **sizes, **mode}
     return tk.train(*part, n_estimators=rounds, learning_rate=RATE, max_bin=BINS, reg_lambda=LAMBDA, **params).predict
 
 
