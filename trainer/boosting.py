@@ -20,7 +20,7 @@ from treekiln.trainer.journal import Round, replay, stamp_of
 from treekiln.trainer.lesson import Lesson
 from treekiln.trainer.objectives import leaf_steps
 from treekiln.trainer.preparation import Prepared, starting_scores
-from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform, uniform_of
+from treekiln.trainer.sampling import draw_by_gradient, draw_rows, stream_key, uniform_of
 from treekiln.trainer.training_set import TrainingSet
 from treekiln.trainer.workspace import TreeRules
 
@@ -215,7 +215,7 @@ class Booster:
     def _draw_features(self, tree: int) -> Array:
         if self._params.colsample == 1:
             return self._features
-        keys = uniform(stream_key(self._params.seed, "features", tree), len(self._features))
+        keys = uniform_of(stream_key(self._params.seed, "features", tree), self._features)
         return np.sort(np.argsort(keys)[: max(1, math.floor(self._params.colsample * len(keys) + 0.5))])
 
     def _refit(self, tree: GrownTree) -> None:

@@ -15,14 +15,8 @@ def stream_key(seed: int, purpose: str, number: int = 0) -> int:
     return int.from_bytes(digest, "little")
 
 
-def uniform(key: int, size: int) -> Array:
-    out = np.empty(size)
-    _fill_uniform(key, out)
-    return out
-
-
 def uniform_of(key: int, numbers: Array) -> Array:
-    """Those places of `uniform`'s result."""
+    """`uniform_at` for each of the numbers."""
     out = np.empty(len(numbers))
     _fill_uniform_of(key, np.require(numbers, np.int64, ["C", "A", "W"]), out)
     return out
@@ -65,12 +59,6 @@ def uniform_at(key: int, row: int) -> Any:
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
-
-
-@kernel
-def _fill_uniform(key: int, out: Array) -> None:
-    for row in range(len(out)):
-        out[row] = uniform_at(key, row)
 
 
 @kernel
