@@ -12,7 +12,6 @@ import numpy as np
 from treekiln.cluster import is_dask
 from treekiln.compiler.compiled import CompiledForest
 from treekiln.core.aliases import Array, CategoryNumbers, Label, Output, Rounds
-from treekiln.core.cells import rows_counted_from
 from treekiln.core.credit import Players
 from treekiln.core.devices import Device
 from treekiln.core.dialect import described, parse_dialect
@@ -23,12 +22,12 @@ from treekiln.core.gaps import GapCounter
 from treekiln.core.jit import NATIVE_FLOATS
 from treekiln.core.links import linked
 from treekiln.core.model_file import MAGIC, decode_model, encode_model
-from treekiln.core.offsets import Offset
 from treekiln.core.params import CLASSIFYING, LOSS_PARAMETERS, Objective
 from treekiln.core.schema import Schema
 from treekiln.core.tables.frames import NumericFrames
-from treekiln.core.tables.rows import PackedRows, encode_rows
+from treekiln.core.tables.rows import encode_rows
 from treekiln.core.threads import thread_count
+from treekiln.model_inputs import feature_matrices, with_offset_column, with_offset_scores
 from treekiln.notebook import summary_html
 
 OUTPUTS, CATEGORY_NUMBERS = get_args(Output), (None, *get_args(CategoryNumbers))
@@ -107,7 +106,7 @@ class Model:
             X = described(X, parse_dialect(reading))
         compiled = self._compiled if device == "cpu" else self._on_gpu(device)
         if offset is not None or exposure is not None:
-            X = self._with_offset(X, offset, exposure)
+            X = with_offset_column(self.schema, X, offset, exposure)
         is_matrix = type(X) is np.ndarray and X.shape[1:] == self._row_shape and X.dtype in NATIVE_FLOATS
         if is_matrix and categories is None and output in _SCORES:  # Scoring one row takes less than the rest would.
             if on_features is not None:
@@ -153,7 +152,7 @@ class Model:
                 scores = scores + offsets if output == "raw" else linked(self.forest.link, (scores + offsets)[None])
             return self.labels_of(scores) if output == "label" else scores
 
-        return _joined(starmap(score, self._with_offsets(batches)))
+        return _joined(starmap(score, with_offset_scores(self.schema, batches)))
 
     def explain(
         self,
@@ -171,7 +170,7 @@ class Model:
         self._check_options("raw", categories)
         X = described(X, parse_dialect(reading))
         if offset is not None or exposure is not None:
-            X = self._with_offset(X, offset, exposure)
+            X = with_offset_column(self.schema, X, offset, exposure)
         players, n_threads = self._players, thread_count(threads)
 
         def explain(features: Array, offsets: Array | None) -> Array:
@@ -181,7 +180,7 @@ class Model:
             return values
 
         batches = self._features(X, categories, self.forest.n_outputs * (self.schema.n_features + 1))
-        values = _joined(starmap(explain, self._with_offsets(batches)))
+        values = _joined(starmap(explain, with_offset_scores(self.schema, batches)))
         return values[:, 0] if values.shape[1] == 1 else values
 
     def labels_of(self, values: Array) -> Array:
@@ -297,39 +296,7 @@ class Model:
     def _features(self, X: Any, categories: CategoryNumbers | None, n_results: int) -> Iterator[Array]:
         """Feature matrices of few enough rows that neither they nor `n_results` per row take much memory."""
         max_rows = min(self._part_rows, max(1, PART_VALUES // max(1, n_results)))
-        if isinstance(X, list | tuple | PackedRows):
-            yield encode_rows(self.schema, X, categories)
-            return
-        # Imported here because Arrow is slow to load, and arrays and lists do without it.
-        from treekiln.core.tables.encoding import FeatureBatches
-        from treekiln.core.tables.parts import parts_of
-        from treekiln.core.tables.sources import checked_rows
-
-        for first_row, part in parts_of(checked_rows(self.schema, X), self.schema.names, max_rows):
-            with rows_counted_from(first_row):
-                batches = FeatureBatches(self.schema, part, categories)
-            yield from batches
-
-    def _with_offsets(self, batches: Iterable[Array]) -> Iterator[tuple[Array, Array | None]]:
-        first_row, scores = 0, None
-        for features in batches:
-            if offset := self.schema.offset:
-                scores = offset.scores(features[:, offset.column], self.schema.names[offset.column], first_row)
-            yield features, scores
-            first_row += len(features)
-
-    def _with_offset(self, X: Any, offset: Any, exposure: Any) -> Any:
-        from treekiln.core.tables.numerals import numbers_of
-        from treekiln.core.tables.sources import n_rows_of, open_source, with_column
-        from treekiln.core.tables.targets import vector_cells
-
-        own, given = self.schema.offset, {"offset": offset, "exposure": exposure}
-        for role, values in given.items():
-            if values is not None and (own is None or own.role != role):
-                raise ParameterError(f"This model was trained without an {role}. Leave it out.", role)
-        own, source = cast(Offset, own), open_source(X, self.schema.names)
-        values = numbers_of(vector_cells(own.role, given[own.role], n_rows_of(source)))
-        return with_column(source, self.schema.names[own.column], values, own.column)
+        return feature_matrices(self.schema, X, categories, max_rows)
 
     def _check_options(self, output: Any, categories: Any) -> None:
         if output not in OUTPUTS:
