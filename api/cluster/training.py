@@ -109,6 +109,10 @@ class Training:
 
 
 def _place(watch: Watch, given: Given, wanted: Wanted) -> _Placed:
+    if is_dask(given.table) and (lazy := {role: each for role, each in given.vectors.items() if is_dask(each)}):
+        # Computed apart, the rows and their labels could come in different orders, as after a shuffle.
+        table, *together = watch.client.persist([given.table, *lazy.values()])
+        given = Given(table, {**given.vectors, **dict(zip(lazy, together, strict=True))})
     partitions = place(watch, given.table, wanted)
     lengths = count_rows(watch, partitions)
     if not any(lengths):
@@ -161,7 +165,6 @@ def _raise_failure(members: list[Future[Any]]) -> None:
 
 
 def _failure_of(member: Future[Any]) -> BaseException | None:
-
     if not member.done():
         return None
     try:

@@ -8,7 +8,7 @@ from treekiln.core import metrics
 from treekiln.core.aliases import Array
 from treekiln.model import Model
 from treekiln.playground.messages import Points, Staircase
-from treekiln.training import train
+from treekiln.training import Job
 
 N_POINTS = 300
 
@@ -29,7 +29,8 @@ class Sample(NamedTuple):
         return metrics.measure("rmse", predictions, self.truth)
 
     def fit(self, **params: Any) -> Model:
-        return train(self.x[:, None], self.y, objective="regression", min_samples_leaf=1, threads=1, **params)
+        job = Job(self.x[:, None], self.y, objective="regression", min_samples_leaf=1, threads=1, **params)
+        return job.fit(job.rows, job.params)  # `train` would also write a report.
 
 
 def draw_sample(noise: float, n_points: int = N_POINTS, fresh: bool = False) -> Sample:

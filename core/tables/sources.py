@@ -39,6 +39,8 @@ def open_source(data: Any, expected: Sequence[str], training: bool = False) -> S
 def _from_memory(data: Any) -> Source:
     if isinstance(data, Table | Libsvm):
         return data
+    if hasattr(type(data), "__dask_graph__"):
+        raise DataError("Only `train` and `predict` take a Dask table. Call compute() on it, or on a sample of it.")
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if isinstance(data, list | tuple):

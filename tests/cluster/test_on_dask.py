@@ -412,3 +412,13 @@ def test_workers_stop_when_the_client_gives_up(client):
     with pytest.raises(KeyboardInterrupt):
         tk.train(FRAME[["size", "amount"]], target="amount", n_estimators=100_000, cluster=client, callback=interrupt)
     eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()))
+
+
+def test_labels_stay_beside_rows_whose_order_varies(client):
+    frame = dd.from_pandas(FRAME[["size", "count", "amount"]], 3)
+    shuffled = frame.map_partitions(lambda part: part.sample(frac=1), meta=frame._meta)
+    model = tk.train(shuffled[["size", "count"]], shuffled["amount"], cluster=client, n_estimators=3)
+    alone = tk.train(FRAME[["size", "count"]], FRAME["amount"], n_estimators=3)
+    np.testing.assert_allclose(model.predict(FRAME), alone.predict(FRAME), atol=0.01)  # Rounding goes by row number.
+    with pytest.raises(tk.TreekilnError, match="compute"):
+        model.explain(frame)

@@ -24,8 +24,8 @@ export function metricsTable(bySplit) {
 
 /** The deciding metric, on unseen rows if there were any. */
 export function headline(bySplit) {
-  if (!bySplit) return number(null);
-  const unseen = bySplit.valid ?? bySplit.holdout;
-  const [name, value] = Object.entries(unseen ?? bySplit.train)[0];
+  const unseen = bySplit?.valid ?? bySplit?.holdout;
+  const [name, value] = Object.entries(unseen ?? bySplit?.train ?? {})[0] ?? [];
+  if (!name) return number(null);
   return `${metricName(name)} ${number(value)}${unseen ? "" : " (training)"}`;
 }
