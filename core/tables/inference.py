@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
@@ -32,6 +31,7 @@ from treekiln.core.tables.numerals import (
     clear_mark,
     decimal_mark,
     floats_of,
+    has_padded_zeros,
     number_reader,
     plain_numbers,
     style_of,
@@ -126,12 +126,7 @@ def plain_quantities(cells: Cells, mark: DecimalMark | None) -> Array | None:
 def _are_quantities(cells: Cells, numbers: Array) -> bool:
     if has_fractions(numbers[:FIRST_CELLS]) or has_fractions(numbers):
         return True
-    # Searching each text would take long. Those that start with a zero or a space sort before "1".
-    sizes = pc.binary_length(cells.texts).fill_null(1).to_numpy()
-    is_long = pc.and_(pc.less(cells.texts, "1"), pa.array(sizes > 1))
-    return (
-        cells.untyped and not pc.any(pc.match_substring_regex(cells.texts.filter(is_long), f"^{ZERO_PADDED}$")).as_py()
-    )
+    return cells.untyped and not has_padded_zeros(cells)
 
 
 def _may_be_compact_dates(numbers: Array) -> bool:

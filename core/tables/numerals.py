@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treekiln.core.aliases import Array
-from treekiln.core.cells import MISSING_IN_NUMBERS, BadCell, read_number
+from treekiln.core.cells import MISSING_IN_NUMBERS, ZERO_PADDED, BadCell, read_number
 from treekiln.core.dialect import DecimalMark
 from treekiln.core.schema import Column, NumberStyle
 from treekiln.core.tables.table import Cells, UsualMark
 
-FIRST_CELLS = 64
+FIRST_CELLS, MANY_CELLS = 64, 10_000
 FEW_CELLS = 8  # Reading each is quicker than a call to Arrow.
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPED = rf"[1-9][0-9]{{0,2}}(?:[{_SPACES}][0-9]{{3}})+"
@@ -98,13 +98,26 @@ def style_of(cells: Cells, mark: DecimalMark | None) -> NumberStyle | None:
 
 
 def _holds(cells: Cells, character: str) -> bool:
-    """Arrow's own search takes longer than reading the numbers does."""
-    texts = cells.texts
+    offsets, data = _bytes_of(cells.texts)
+    return bool((data[offsets[0] : offsets[-1]] == ord(character)).any())
+
+
+def has_padded_zeros(cells: Cells) -> bool:
+    offsets, data = _bytes_of(cells.texts)
+    longer = np.flatnonzero(np.diff(offsets) > 1)
+    starts = data[offsets[longer]]
+    suspects = longer[(starts == ord("0")) | (starts <= ord(" "))]
+    return bool(
+        len(suspects) and pc.any(pc.match_substring_regex(cells.texts.take(suspects), f"^{ZERO_PADDED}$")).as_py()
+    )
+
+
+def _bytes_of(texts: Any) -> tuple[Array, Array]:
+    """Where each text starts, and all their bytes. Arrow's own searches take longer than reading the numbers does."""
     _, offsets, data = texts.buffers()
-    if data is None or not len(texts):
-        return False
-    start, stop = np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]]
-    return bool((np.frombuffer(data, np.uint8)[start:stop] == ord(character)).any())
+    if not len(texts):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    return np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset), np.frombuffer(data or b"", np.uint8)
 
 
 def plain_numbers(cells: Cells, mark: DecimalMark | None = ".") -> Array | None:
@@ -116,12 +129,18 @@ def plain_numbers(cells: Cells, mark: DecimalMark | None = ".") -> Array | None:
     if not cells.is_text or mark is None or (mark == "," and _holds(cells, ".")):
         return None
     texts = cells.texts if mark == "." else pc.replace_substring(cells.texts, ",", ".")
-    for convert in (floats_of, _floats_of_untidy_text):
+    # Integers are far quicker to read, but Arrow takes 0x10 for one.
+    may_be_whole = len(texts) > MANY_CELLS and not any(_holds(cells, character) for character in ".xX")
+    for convert in (_floats_of_integers,) * may_be_whole + (floats_of, _floats_of_untidy_text):
         with contextlib.suppress(pa.ArrowInvalid):
             if len(texts) > FIRST_CELLS:
                 convert(texts[:FIRST_CELLS])  # Arrow is slow to fail on a long column.
             return cells.by_row(convert(texts))
     return None
+
+
+def _floats_of_integers(texts: Any) -> Array:
+    return floats_of(texts.cast(pa.int64()))
 
 
 def _floats_of_untidy_text(texts: Any) -> Array:

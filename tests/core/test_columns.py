@@ -110,6 +110,16 @@ def test_codes_that_are_equal_as_numbers_stay_apart():
     assert infer_column(in_file("1.1", "1.10", "2"), categorical=True).categories == ("1.1", "1.10", "2")
 
 
+@pytest.mark.parametrize(("last", "value"), [("-3", -3), ("1e3", 1000), (" 7", 7), ("NA", nan), ("0x10", None)])
+def test_a_long_column_of_whole_numbers(last, value):
+    cells = in_file(*map(str, range(20_000)), last)
+    if value is None:
+        with pytest.raises(DataError, match="row 20000"):
+            infer_column(cells)
+    else:
+        assert_array_equal(encode_column(infer_column(cells), cells), [*range(20_000), value])
+
+
 def test_too_many_categories_leave_the_common_ones():
     assert infer_column(in_file("a", "a", *(f"id{n}" for n in range(MAX_CATEGORIES)))).categories == ("a",)
 
