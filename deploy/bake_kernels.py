@@ -18,6 +18,9 @@ from treekiln.core.city_hash import category_hash
 from treekiln.core.derived import KeyPart, Lookup
 from treekiln.core.lookups import Lookups
 from treekiln.service import json_rows
+from treekiln.trainer import journal
+
+NEED_DASK = {journal._add_values}  # The image has none.
 
 
 def exercise():
@@ -55,7 +58,7 @@ def exercise():
 def signatures():
     modules = [module for name, module in sys.modules.items() if name.startswith("treekiln.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
-    if missed := sorted(kernel.__name__ for kernel in kernels if not kernel.signatures):
+    if missed := sorted(kernel.__name__ for kernel in kernels - NEED_DASK if not kernel.signatures):
         sys.exit(f"These kernels would be missing from the image: {', '.join(missed)}. Call them in `exercise`.")
     return [(kernel.py_func.__module__, kernel.__name__, each) for kernel in kernels for each in kernel.signatures]
 

@@ -19,6 +19,7 @@ from treekiln.core.tables.table import Cells, cells_of, first_row
 MAX_MAGNITUDE = 1e18  # A weight times a residual must fit a float32.
 MAX_GUESSED_CLASSES = 10
 MAX_RELEVANCE = 30
+HEADER_SHARE = 0.02  # A class that spells its column's name is a slip if it is so rare.
 _FLAGS = {**dict.fromkeys(["1", "true", "yes", "valid"], True), **dict.fromkeys(["0", "false", "no", "train"], False)}
 
 
@@ -58,7 +59,7 @@ def read_target(cells: Cells, objective: str, positive_class: Label | None) -> T
         raise DataError(f"{problem} A classifier needs rows of at least two classes.", cells.name)
     if len(classes) > MAX_OUTPUTS:
         raise DataError(f"{holds} The limit is {MAX_OUTPUTS} classes; for a quantity, use regression.", cells.name)
-    if objective != "multiclass" and (doubt := _doubt_about(list(map(str, classes)), cells.name)):
+    if objective != "multiclass" and (doubt := _doubt_about(cells.name, labels, positions)):
         raise DataError(f"{holds} {doubt} or, if they really are classes, use objective=multiclass.", cells.name)
     if objective == "binary" and len(classes) > 2:
         raise DataError(f"{holds} A binary model needs exactly two; use objective=multiclass.", cells.name)
@@ -72,12 +73,15 @@ def read_target(cells: Cells, objective: str, positive_class: Label | None) -> T
     return Target(objective, tuple(classes), np.array(positions_among(classes, labels), np.float64)[positions])
 
 
-def _doubt_about(classes: list[str], name: str) -> str | None:
+def _doubt_about(name: str, labels: list[Label], positions: Array) -> str | None:
+    classes = set(map(str, labels))
     if len(set(map(fold, classes))) < len(classes):
         return "Some differ only in letter case. Spell each class one way"
-    if len(classes) > 2 and are_booleans(set(classes) - DASHES):
+    if len(classes) > 2 and are_booleans(classes - DASHES):
         return "Each is true, false or missing. Spell each class one way"
-    return "One looks like a repeated header. Delete that row" if len(classes) > 2 and name in classes else None
+    if len(classes) > 2 and name in labels and (positions == labels.index(name)).mean() < HEADER_SHARE:
+        return "One looks like a repeated header. Delete that row"
+    return None
 
 
 def read_more_targets(cells: Cells, objective: str, classes: Sequence[Label] | None) -> Array:

@@ -249,7 +249,7 @@ def test_raw_public_files_read_as_pandas_and_scikit_learn_read_them():
             {"skiprows": 1, "names": [f"f{n}" for n in range(15)], "skipinitialspace": True, "na_values": "?"},
         ),
     ]:
-        frame = pd.read_csv(RAW / name, float_precision="round_trip", **reading)
+        frame = pd.read_csv(RAW / name, **reading)
         twin = tk.train(frame, target=target, **QUICK)
         assert_array_equal(tk.train(RAW / name, target=target, **QUICK).predict(RAW / name), twin.predict(frame))
     X, y, queries = load_svmlight_file(path := RAW / "mq2008_fold1_test.txt", query_id=True)

@@ -205,7 +205,7 @@ def test_targets(cells, objective, classes, values):
         (in_file("yes", "no", "Yes"), "auto", None, "differ only in letter case"),
         (in_file("yes", "no", "Y", "0"), "auto", None, "Spell each class one way"),
         (in_file("yes", "no", "-"), "auto", None, "Spell each class one way"),
-        (in_file("a", "b", "x"), "auto", None, "repeated header"),
+        (in_file(*"ab" * 30, "x"), "auto", None, "repeated header"),
         (in_file("a", "b", "c"), "binary", None, "exactly two"),
         (in_file("a", "b"), "regression", None, "not a number"),
         (in_file("a", "b"), "auto", "c", "positive_class must be one"),

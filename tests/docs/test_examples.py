@@ -49,7 +49,7 @@ def test_sales(tmp_path):
     given = pd.read_csv(tmp_path / "next-month.csv", sep=";", decimal=",", dtype={"shop": str})
     forecast = pd.read_csv(tmp_path / "forecast.csv", dtype={"shop": str})
     assert forecast[["day", "shop"]].equals(given[["day", "shop"]])
-    is_saturday = pd.to_datetime(given.day, dayfirst=True).dt.weekday == 5
+    is_saturday = pd.to_datetime(given.day, dayfirst=True).dt.day_of_week == 5
     usual = given.shop.map({"007": 40, "012": 65, "130": 25})
     truth = usual * (1 + 0.5 * (given["on offer"] == "yes") + 0.4 * is_saturday) - 5 * given.price
     assert (forecast.prediction - truth).abs().mean() < 2  # The noise in training has a spread of 2.
