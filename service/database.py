@@ -29,7 +29,7 @@ class Database:
         with explaining_failure(path.parent):
             address = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc'}"
             self._connection = sqlite3.connect(
-                address, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True
+                address, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True
             )
             self._connection.execute("PRAGMA synchronous = EXTRA")
 
