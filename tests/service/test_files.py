@@ -23,7 +23,7 @@ def model(server):
 def numeric_model(server):
     X = pd.DataFrame(np.random.default_rng(0).normal(1, 2, (300, 2)), columns=["a", "b"])
     model = tk.train(X, X.a + 2 * X.b, n_estimators=5)
-    server.http.post("/models/numeric", content=model.to_bytes()).raise_for_status()
+    server.http.post("/models/two-numbers", content=model.to_bytes()).raise_for_status()
     return model
 
 
@@ -38,8 +38,8 @@ def test_every_format_trains_and_predicts(http, model, form):
 
 def test_libsvm_needs_no_target(http):
     content = "".join(f"{n % 3} qid:{n // 10} 1:{n % 3} 3:{n % 7}\n" for n in range(200)).encode()
-    http.post("/train?name=ranker&n_estimators=3&wait=true", content=content).raise_for_status()
-    reply = http.post("/predict?model=ranker&keep=qid", content=content).json()
+    http.post("/train?name=from-libsvm&n_estimators=3&wait=true", content=content).raise_for_status()
+    reply = http.post("/predict?model=from-libsvm&keep=qid", content=content).json()
     assert reply["predictions"] == tk.train(content, n_estimators=3).predict(content).tolist()
     assert reply["kept"]["qid"][-1] == 19
 
@@ -70,7 +70,7 @@ def test_options_settle_doubts_in_files_and_in_json(http, model):
     ],
 )
 def test_a_short_csv_of_numbers_reads_as_any_other(http, numeric_model, content):
-    reply = http.post("/predict?model=numeric", content=content).json()
+    reply = http.post("/predict?model=two-numbers", content=content).json()
     try:
         expected = numeric_model.predict(content).tolist()
     except tk.TreekilnError as error:
